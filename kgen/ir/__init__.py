@@ -1,0 +1,1 @@
+"""Plain data: indices, values, layouts, stages, plans and targets, and their NumPy interpreter."""
