@@ -1,0 +1,1 @@
+"""The text form of ops, workload files and the suites."""
