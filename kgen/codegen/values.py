@@ -1,0 +1,195 @@
+"""Values as C expressions."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from kgen.codegen import memory
+from kgen.codegen.indices import IndexWriter
+from kgen.codegen.signature import Signature
+from kgen.codegen.spelling import C_TYPES, INFIX, PREFIX, component, constant, operand, register_type
+from kgen.ir.access import LANE, holds_between_ends, is_aligned, lanes, looks_up
+from kgen.ir.dtype import DType
+from kgen.ir.index import ALWAYS, Index, Lookup, maximum, minimum
+from kgen.ir.value import Apply, Const, FromIndex, Load, Scalar, Slot, Value, nodes
+
+
+class ValueWriter:
+    """Spells values for one scope. A value that depends on the lane is spelt as a vector of `width`.
+
+    Declarations of shared values gather in `lines`, and those of indices in `indices.lines`, which go first.
+    """
+
+    def __init__(self, signature: Signature, width: int) -> None:
+        self.signature, self.width = signature, width
+        self.indices = IndexWriter(signature, width, self._looked_up)
+        self.lines: list[str] = []
+        self.names: dict[Value, str] = {}
+        self._shared: set[Value] = set()
+
+    def expect(self, values: Iterable[Value]) -> None:
+        """Announce the values to come, so that the parts which they use twice get a name."""
+        roots = list(values)
+        uses = Counter([*roots, *(part for node in nodes(roots) for part in node.operands)])
+        self._shared = {node for node, count in uses.items() if count > 1}
+
+    def full(self, value: Value) -> str:
+        """The value at this scope's width, repeated if it is the same in every lane."""
+        text = self.expression(value)
+        if self.width == 1 or LANE in value.variables:
+            return text
+        return (
+            f"({register_type(value.dtype, self.width)})({f'-{operand(text)}' if value.dtype is DType.BOOL else text})"
+        )
+
+    def expression(self, value: Value) -> str:
+        if value in self.names:
+            return self.names[value]
+        text = self._spell(value)
+        if value in self._shared and isinstance(value, Apply | Load):
+            text = self.names[value] = self.declare(text, register_type(value.dtype, self._width(value)))
+        return text
+
+    def declare(self, text: str, c_type: str) -> str:
+        if text.isidentifier():
+            return text
+        name = self.signature.fresh("v")
+        self.lines.append(f"const {c_type} {name} = {text};")
+        return name
+
+    def ends(self, condition: Index) -> Index:
+        return condition.substitute({LANE: 0}) & condition.substitute({LANE: self.width - 1})
+
+    def is_run(self, offset: Index) -> str:
+        """A run-time test that the lanes' addresses follow one another. It is often the same for a whole loop."""
+        varying = self.indices.named(offset.split(LANE)[0])
+        return f"all({varying} - {self.indices.named(lanes(self.width))} == {component(varying, 0)})"
+
+    def _width(self, value: Value) -> int:
+        return self.width if LANE in value.variables else 1
+
+    def _spell(self, value: Value) -> str:
+        width = self._width(value)
+        if width > 1 and not isinstance(value, Slot) and _needs_lanes_apart(value):
+            return self._by_lane(value)
+        match value:
+            case Const():
+                return constant(value.number, value.dtype)
+            case Scalar():
+                return self.signature.scalar(value.name, value.dtype)
+            case Slot(lane=lane) if lane is not None and not lane.terms:
+                return f"{'-' if value.dtype is DType.BOOL else ''}{component(value.name, lane.constant)}"
+            case Slot():
+                return value.name
+            case FromIndex(dtype=DType.BOOL):
+                return self.indices.mask(value.index) if width > 1 else self.indices.condition(value.index)
+            case FromIndex():
+                return f"convert_{register_type(value.dtype, width)}({self.indices.expression(value.index)})"
+            case Load():
+                return (
+                    self._vector_load(value) if width > 1 else self._guarded(value, self._read(value, value.offset, 1))
+                )
+        assert isinstance(value, Apply)
+        return self._application(value, width)
+
+    def _application(self, value: Apply, width: int) -> str:
+        function, result = value.function, register_type(value.dtype, width)
+        spell = self.full if width > 1 else self.expression
+        if function == "where":
+            test, chosen, otherwise = value.arguments
+            return f"{operand(self.expression(test))} ? {operand(spell(chosen))} : {operand(spell(otherwise))}"
+        if function in INFIX:
+            # C widens a scalar by itself, but a truth needs its sign changed and a shift its left side whole.
+            is_plain = value.arguments[0].dtype is not DType.BOOL and function not in ("shl", "shr")
+            left, right = (operand((self.expression if is_plain else spell)(x)) for x in value.arguments)
+            return f"{left} {INFIX[function]} {right}"
+        arguments = [spell(argument) for argument in value.arguments]
+        if function in PREFIX:
+            return PREFIX[function] + operand(arguments[0])
+        if function == "abs":
+            return f"fabs({arguments[0]})" if value.dtype.is_float else f"as_{result}(abs({arguments[0]}))"
+        saturates = function == "cast" and value.arguments[0].dtype.is_float
+        name = {"cast": f"convert_{result}{'_sat' * saturates}", "bitcast": f"as_{result}"}.get(function, function)
+        return f"{name}({', '.join(arguments)})"
+
+    def _by_lane(self, value: Value) -> str:
+        parts = ", ".join(self.expression(value.substitute({LANE: lane})) for lane in range(self.width))
+        return f"{'-' if value.dtype is DType.BOOL else ''}({register_type(value.dtype, self.width)})({parts})"
+
+    def _pointer(self, load: Load) -> str:
+        name = self.signature.pointer(load.tensor)
+        return name if load.stored is load.tensor.dtype else f"((__global const {C_TYPES[load.stored]} *){name})"
+
+    def _read(self, load: Load, first: Index, width: int) -> str:
+        # A buffer over host memory has only its elements' alignment, and CPUs lose nothing by assuming no more.
+        aligned = width > 1 and not self.signature.target.is_cpu and is_aligned(load, first, width)
+        return memory.read(
+            self.signature, self._pointer(load), self.indices.address(first), load.stored, width, aligned
+        )
+
+    def _guarded(self, load: Load, text: str) -> str:
+        if load.guard == ALWAYS:
+            return text
+        fill = self.full(load.fill) if LANE in load.variables else self.expression(load.fill)
+        return f"{self.indices.condition(load.guard)} ? {text} : {fill}"
+
+    def _vector_load(self, load: Load) -> str:
+        first, is_cpu = load.offset.substitute({LANE: 0}), self.signature.target.is_cpu
+        if load.offset.stride(LANE) == 1 and holds_between_ends(load.guard):
+            whole = self._read(load, first, self.width)
+            if LANE not in load.guard.variables:
+                return self._guarded(load, whole)
+            if not is_cpu and not is_aligned(load, first, self.width):
+                return self._by_lane(load)
+            edge = self._gathered(load) if is_cpu else self._by_lane(load)
+            return f"{self.indices.condition(self.ends(load.guard))} ? {whole}\n: {edge}"
+        if not is_cpu or LANE not in load.offset.variables:
+            return self._by_lane(load)
+        return self._probably_contiguous(load, first)
+
+    def _probably_contiguous(self, load: Load, first: Index) -> str:
+        """Rows of an image are contiguous except where they end, which only a run-time test can tell."""
+        tests = [self.is_run(load.offset)]
+        whole = self._read(load, first, self.width)
+        if load.guard != ALWAYS:
+            mask = self.declare(self.indices.mask(load.guard), f"int{self.width}")
+            low, high = load.tensor.layout.bounds
+            # The lanes that the mask drops are read too, so they must exist and nobody may be writing them.
+            if load.tensor.name in self.signature.written or load.stored is not load.tensor.dtype:
+                tests.append(f"all({mask})")
+            else:
+                tests.append(self.indices.condition((first >= low) & (first + self.width <= high)))
+            whole = f"({mask} ? {operand(whole)} : {self.full(load.fill)})"
+        return f"{' && '.join(tests)} ? {whole}\n: {self._gathered(load)}"
+
+    def _gathered(self, load: Load) -> str:
+        varying, uniform = load.offset.split(LANE)
+        places = f"{self.indices.named(varying)} + {self.indices.address(uniform)}"
+        if load.guard != ALWAYS:  # a dropped lane reads the origin, which always exists
+            places = f"{operand(self.indices.condition(load.guard))} ? {places} : ({self.indices.vector_type})(0)"
+        name = self.indices.declare(places, is_vector=True)
+        text = memory.gather(self.signature, self._pointer(load), name, load.stored, self.width)
+        return (
+            text
+            if load.guard == ALWAYS
+            else f"({operand(self.indices.mask(load.guard))} ? {text} : {self.full(load.fill)})"
+        )
+
+    def _looked_up(self, atom: Lookup) -> str:
+        """Indices are computed outside any guard, so the loads behind them are clamped to their tensor."""
+
+        def clamped(leaf: Value) -> Value:
+            if not isinstance(leaf, Load):
+                return leaf
+            low, high = leaf.tensor.layout.bounds
+            return leaf.at(maximum(minimum(leaf.offset, high - 1), low), leaf.guard)
+
+        assert isinstance(atom.value, Value)
+        inline = ValueWriter(self.signature, 1)
+        inline.indices = self.indices
+        return inline.expression(atom.value.rewrite(clamped))
+
+
+def _needs_lanes_apart(value: Value) -> bool:
+    """Masks of 64-bit lanes don't mix with the others, and data can't index a vector."""
+    is_wide = any(part.dtype is DType.S64 for part in (value, *value.operands))
+    return is_wide or any(looks_up(index, LANE) for index in value.indices)

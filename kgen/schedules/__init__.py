@@ -1,0 +1,1 @@
+"""One file per kernel family: when it applies, its configs, and the kernels that it makes."""

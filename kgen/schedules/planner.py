@@ -1,0 +1,215 @@
+"""From an op, a target and a config to a plan, and the configs that are worth trying."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import combinations, islice
+from random import Random
+from typing import Any, TypeAlias
+
+from kgen.codegen.module import Module
+from kgen.errors import ConfigError, unknown
+from kgen.ir.config import Config, Settings
+from kgen.ir.op import Op
+from kgen.ir.plan import Plan
+from kgen.ir.stage import Contraction, Stage, is_empty, volume
+from kgen.ir.target import Target
+from kgen.schedules.family import Family
+from kgen.schedules.sweep import SweepFamily
+from kgen.schedules.tensor import TensorFamily
+from kgen.schedules.thin import ThinFamily
+from kgen.schedules.tiled import TiledFamily
+from kgen.schedules.vector import VectorFamily
+
+Pins: TypeAlias = Mapping[str, object] | str | None
+_CONTRACTION_FAMILIES = (TensorFamily, TiledFamily, VectorFamily, ThinFamily)
+_SAMPLE_ATTEMPTS = 200
+
+
+class StagePlanner:
+    """The choices for one stage. Settings here include `family`."""
+
+    def __init__(self, stage: Stage, op: Op, target: Target) -> None:
+        options = (target, op.precision, op.deterministic)
+        if isinstance(stage, Contraction) and volume(stage.k) != 0:
+            found: list[Family[Any]] = [family(stage, *options) for family in _CONTRACTION_FAMILIES]
+        else:
+            found = [SweepFamily(stage.as_sweep() if isinstance(stage, Contraction) else stage, *options)]
+        self.declined = {family.name: reason for family in found if (reason := family.declines())}
+        usable = (family for family in found if family.name not in self.declined)
+        self.families = {family.name: family for family in sorted(usable, key=lambda family: -family.priority)}
+        # A sum of no terms is the same in every family, so a pinned config has nothing to say about it.
+        self._ignores_pins = isinstance(stage, Contraction) and volume(stage.k) == 0
+
+    def check(self, settings: Settings) -> None:
+        family, own = self._split(settings)
+        for key, allowed in family.space().items():
+            if own[key] not in allowed:
+                raise ConfigError(f"{key}={own[key]} is not one of: {', '.join(map(str, allowed))}")
+        family.check(own)
+
+    def is_legal(self, settings: Settings) -> bool:
+        try:
+            self.check(settings)
+        except ConfigError:
+            return False
+        return True
+
+    def emit(self, settings: Settings, module: Module) -> None:
+        family, own = self._split(settings)
+        family.emit(own, module)
+
+    def proposals(self, family: str) -> Iterator[Settings]:
+        return filter(self.is_legal, ({"family": family, **own} for own in self.families[family].proposals()))
+
+    def complete(self, pins: Settings) -> Settings:
+        """The best guess that agrees with `pins`, changing up to two other settings if it must."""
+        pins = {} if self._ignores_pins else pins
+        families = self._families_for(pins)
+        complaint = None
+        for changes in range(3):
+            for family in families:
+                guesses = ({"family": family.name, **own, **pins} for own in family.proposals())
+                for guess in islice(guesses, 1 if changes else None):
+                    free = {key: values for key, values in family.space().items() if key not in pins}
+                    for settings in _varied(guess, free, changes):
+                        try:
+                            self.check(settings)
+                        except ConfigError as error:
+                            complaint = complaint or f"in the {family.name} family, {error}"
+                        else:
+                            return settings
+        raise ConfigError(complaint)
+
+    def neighbours(self, settings: Settings) -> Iterator[Settings]:
+        """The legal settings that differ in one parameter: a number by one notch, or a name."""
+        for key, values in self.families[str(settings["family"])].space().items():
+            place = values.index(settings[key])
+            near = values if isinstance(settings[key], str) else values[max(place - 1, 0) : place + 2]
+            yield from filter(self.is_legal, ({**settings, key: value} for value in near if value != settings[key]))
+
+    def sample(self, random: Random, family: str | None) -> Settings:
+        """Legal settings drawn from the whole space, with small splits more likely than large ones."""
+        name = family if family in self.families else random.choice(list(self.families))
+        space = self.families[name].space()
+        for _ in range(_SAMPLE_ATTEMPTS):
+            settings: Settings = {"family": name, **{key: random.choice(values) for key, values in space.items()}}
+            if "split_k" in settings and random.random() < 0.9:
+                settings["split_k"] = random.choice((1, 1, 1, 2, 3))
+            if self.is_legal(settings):
+                return settings
+        return self.complete({"family": name})
+
+    def _families_for(self, pins: Settings) -> list[Family[Any]]:
+        families = list(self.families.values())
+        if "family" in pins:
+            name = str(pins["family"])
+            if name in self.declined:
+                raise ConfigError(
+                    f"the {name} family declines: {self.declined[name]}; use {' or '.join(self.families)}"
+                )
+            if name not in self.families:
+                raise ConfigError(unknown("family", name, self.families))
+            families = [self.families[name]]
+        known = dict.fromkeys(["family", *(key for family in families for key in family.space())])
+        if strange := [key for key in pins if key not in known]:
+            raise ConfigError(unknown("config key", strange[0], known))
+        fitting = [family for family in families if all(key == "family" or key in family.space() for key in pins)]
+        if not fitting:
+            raise ConfigError(f"no one family has all of {', '.join(pins)}; set family=, and only its keys")
+        return fitting
+
+    def _split(self, settings: Settings) -> tuple[Family[Any], Settings]:
+        return self.families[str(settings["family"])], {k: v for k, v in settings.items() if k != "family"}
+
+
+def _varied(settings: Settings, free: Mapping[str, Iterable[Any]], changes: int) -> Iterator[Settings]:
+    for keys in combinations(free, changes):
+        variants = [settings]
+        for key in keys:
+            variants = [
+                {**variant, key: value} for variant in variants for value in free[key] if value != settings[key]
+            ]
+        yield from variants
+
+
+class Planner:
+    """The choices for one op on one target."""
+
+    def __init__(self, op: Op, target: Target) -> None:
+        self.op, self.target = op, target
+        self._stages: dict[str, list[StagePlanner]] = {}
+
+    def stages(self, config: Mapping[str, Any] | None = None) -> list[StagePlanner]:
+        """The stages of the config's lowering that store anything."""
+        lowering = str((config or {}).get("lowering", self.op.lowering_names[0]))
+        if lowering not in self.op.lowering_names:
+            raise ConfigError(unknown("lowering", lowering, self.op.lowering_names))
+        if lowering not in self._stages:
+            needed = (stage for stage in self.op.stages(lowering) if not is_empty(stage))
+            self._stages[lowering] = [StagePlanner(stage, self.op, self.target) for stage in needed]
+        return self._stages[lowering]
+
+    def complete(self, pins: Pins = None) -> Config:
+        """A whole, legal config that agrees with `pins`; with none, the default."""
+        given = Config.of({} if pins is None else pins)
+        try:
+            stages = self.stages(given)
+            prefixes = {f"s{number + 1}" for number in range(1, len(stages))}
+            if stray := [key for key in given if "." in key and key.rpartition(".")[0] not in prefixes]:
+                raise ConfigError(
+                    f"{stray[0]} names no stage; this lowering has {len(stages)}, and the first takes no prefix"
+                )
+            return self._joined(given, [stage.complete(given.stage(n)) for n, stage in enumerate(stages)])
+        except ConfigError as error:
+            raise ConfigError(f"config '{given}' can't run '{self.op}': {error}") from None
+
+    def plan(self, pins: Pins = None) -> Plan:
+        config, module = self.complete(pins), Module(self.op, self.target)
+        for number, stage in enumerate(self.stages(config)):
+            stage.emit(config.stage(number), module)
+        return module.plan(config)
+
+    def fallbacks(self) -> Iterator[Config]:
+        """The default, then ever simpler configs, for a driver that refuses the ones before."""
+        yield (default := self.complete())
+        stages = self.stages()
+        for family in dict.fromkeys(name for stage in stages for name in stage.families):
+            options = [
+                list(stage.proposals(family if family in stage.families else [*stage.families][-1])) for stage in stages
+            ]
+            for choice in (0, -1):
+                yield self._joined(
+                    default, [found[choice] if found else default.stage(n) for n, found in enumerate(options)]
+                )
+
+    def proposals(self, per_family: int) -> Iterator[Config]:
+        """Starting points for a search: each lowering's default, and each stage's other good guesses."""
+        for lowering in self.op.lowering_names:
+            yield (base := self.complete({"lowering": lowering}))
+            for number, stage in enumerate(self.stages(base)):
+                best = max(family.priority for family in stage.families.values())
+                for name, family in stage.families.items():
+                    count = per_family if family.priority == best else 1 if family.priority >= 4 else 0
+                    yield from (self._with(base, number, settings) for settings in islice(stage.proposals(name), count))
+
+    def neighbours(self, config: Config) -> Iterator[Config]:
+        for number, stage in enumerate(self.stages(config)):
+            yield from (self._with(config, number, settings) for settings in stage.neighbours(config.stage(number)))
+
+    def sample(self, random: Random, family: str | None = None) -> Config:
+        """A random legal config, in `family` for the stages that it can take."""
+        lowering = {"lowering": random.choice(self.op.lowering_names)}
+        return self._joined(lowering, [stage.sample(random, family) for stage in self.stages(lowering)])
+
+    def _with(self, config: Config, number: int, settings: Settings) -> Config:
+        count = len(self.stages(config))
+        return self._joined(config, [settings if n == number else config.stage(n) for n in range(count)])
+
+    def _joined(self, like: Mapping[str, Any], stages: list[Settings]) -> Config:
+        names = self.op.lowering_names
+        return Config.join(str(like.get("lowering", names[0])) if len(names) > 1 else None, stages)
+
+
+@lru_cache(maxsize=256)
+def planner(op: Op, target: Target) -> Planner:
+    return Planner(op, target)
