@@ -1,0 +1,1 @@
+"""Devices, arrays, memory, building and launching. No other package imports pyopencl."""

@@ -1,0 +1,82 @@
+"""A built plan, ready to launch."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from kgen.errors import ConfigError
+from kgen.ir.interpret import evaluate
+from kgen.ir.plan import Argument, Launch, Plan
+from kgen.runtime.array import Array
+from kgen.runtime.build import build
+from kgen.runtime.driver import cl
+from kgen.runtime.stream import Event, Stream
+
+
+class Executable:
+    """It runs on any stream with the context and device of the one that built it."""
+
+    def __init__(self, plan: Plan, stream: Stream, keep_binary: bool = True) -> None:
+        self.plan = plan
+        self._lock = threading.Lock()  # a kernel object holds its arguments between setting and enqueuing
+        self._kernels: list[cl.Kernel] = []
+        if plan.launches:
+            program = build(plan, stream, keep_binary)
+            self._kernels = [self._kernel(program, launch, stream) for launch in plan.launches]
+        self._scratch = [(tensor, tensor.bytes) for tensor in plan.scratch]
+
+    def _kernel(self, program: cl._Program, launch: Launch, stream: Stream) -> cl.Kernel:
+        kernel = cl.Kernel(program, launch.kernel)
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, stream.device.handle)
+        # NVIDIA's driver answers 256 for every kernel, and launches any size that the registers allow.
+        if launch.group_size > limit and "cl_nv_device_attribute_query" not in stream.device.handle.extensions:
+            raise ConfigError(
+                f"config '{self.plan.config}' needs work-groups of {launch.group_size}, but {stream.device} allows "
+                f"this kernel {limit}; use a smaller tile, or family=vector"
+            )
+        kernel.set_arg_types([_host_type(argument) for argument in launch.arguments])
+        return kernel
+
+    def scratch(self, stream: Stream, scalars: Mapping[str, Any]) -> dict[str, Array]:
+        return {t.name: Array(stream, stream.allocate(evaluate(size, scalars)), 0, t, []) for t, size in self._scratch}
+
+    def run(
+        self,
+        stream: Stream,
+        arrays: Mapping[str, Array],
+        scalars: Mapping[str, Any],
+        written: Sequence[Array],
+        scratch: Mapping[str, Array] | None = None,
+    ) -> Event | None:
+        """Enqueue the launches without waiting. `scalars` also holds the run-time extents."""
+        if not self._kernels:
+            return None
+        memory = {**arrays, **(scratch or self.scratch(stream, scalars))} if self._scratch else arrays
+
+        def enqueue(after: list[Event]) -> Event:
+            with self._lock:
+                for kernel, launch in zip(self._kernels, self.plan.launches, strict=True):
+                    arguments = [
+                        memory[name].buffer
+                        if kind == "buffer"
+                        else memory[name].offset
+                        if kind == "offset"
+                        else scalars[name]
+                        for kind, name, _ in launch.arguments
+                    ]
+                    size = launch.group_size
+                    event = kernel(
+                        stream.queue, (evaluate(launch.groups, scalars) * size,), (size,), *arguments, wait_for=after
+                    )
+                    after = [] if stream.in_order else [event]
+            return event
+
+        return stream.submit(enqueue, list(arrays.values()), written)
+
+
+def _host_type(argument: Argument) -> Any:
+    if argument.kind == "buffer":
+        return None
+    return np.int32 if argument.dtype.numpy == np.bool_ else argument.dtype.numpy
