@@ -1,0 +1,134 @@
+"""The search: start from the families' proposals, climb from the best, then race the finalists."""
+
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from random import Random
+
+from kgen.autotune.choice import choose
+from kgen.autotune.measure import race, screen
+from kgen.autotune.winners import Winner, winners
+from kgen.errors import BuildError, CheckError, ConfigError, DeviceError
+from kgen.ir.config import Config
+from kgen.ir.op import Op
+from kgen.ir.plan import Plan
+from kgen.runtime.build import fingerprint
+from kgen.runtime.executable import Executable
+from kgen.runtime.stream import Stream
+from kgen.schedules.planner import planner
+from kgen.verify.cases import Case
+from kgen.verify.trial import Trial
+
+CANDIDATES = 32
+_FINALISTS = 3
+_MAX_BUILDERS = 8
+
+
+@dataclass
+class Report:
+    """What a search found. The winner is already in the store."""
+
+    winner: Winner
+    times: dict[Config, float] = field(default_factory=dict)
+    failures: dict[Config, str] = field(default_factory=dict)
+
+
+def tune(
+    op: Op,
+    stream: Stream,
+    budget: float | None = None,
+    candidates: int = CANDIDATES,
+    on_candidate: Callable[[], object] = lambda: None,
+    cases: Sequence[Case] | None = None,
+) -> Report:
+    """Try up to `candidates` configs, starting none after `budget` seconds once one has passed its check."""
+    deadline = time.monotonic() + (math.inf if budget is None else budget)
+    search = _Search(op, stream, Trial(op, stream, cases=cases), candidates)
+    builders = min(os.cpu_count() or 1, _MAX_BUILDERS)
+    with ThreadPoolExecutor(builders) as pool:
+        while not (search.built and time.monotonic() > deadline):
+            room = max(candidates - len(search.times) - len(search.failures), not search.built)
+            plans = islice(search.new_plans(), min(builders, room))
+            builds = [(plan, pool.submit(Executable, plan, stream, keep_binary=False)) for plan in plans]
+            if not builds:
+                break
+            for _, build in builds:
+                build.exception()  # no build may run beside a timing
+            for plan, build in builds:
+                if not (search.built and time.monotonic() > deadline):
+                    search.judge(plan, build)
+                    on_candidate()
+    return search.conclude()
+
+
+class _Search:
+    def __init__(self, op: Op, stream: Stream, trial: Trial, candidates: int) -> None:
+        self.op, self.device, self.trial = op, stream.device, trial
+        self.planner = planner(op, self.device.target)
+        self.times: dict[Config, float] = {}
+        self.failures: dict[Config, str] = {}
+        self.built: dict[Config, Executable] = {}
+        self.default = self.planner.complete()
+        self.incumbent = choose(op, self.device.target, self.device.identity).config
+        self._starts = [self.default, self.incumbent, *self.planner.proposals(max(candidates * 3 // 8, 1))]
+        self._random = Random(0)
+        self._seen: set[Config | str] = set()
+
+    def new_plans(self) -> Iterator[Plan]:
+        """Plans whose source hasn't been tried, most promising first."""
+        for config in self._configs():
+            if config not in self._seen:
+                self._seen.add(config)
+                plan = self.planner.plan(config)
+                if plan.code not in self._seen:
+                    self._seen.add(plan.code)
+                    yield plan
+
+    def _configs(self) -> Iterator[Config]:
+        yield from self._starts
+        for leader in self._ranked():
+            neighbours = list(self.planner.neighbours(leader))
+            self._random.shuffle(neighbours)
+            yield from sorted(neighbours, key=lambda config: self._record_of(leader, config))
+        if not self.built and self.failures:
+            yield from self.planner.fallbacks()
+
+    def _record_of(self, leader: Config, neighbour: Config) -> float:
+        """How the setting that a neighbour changes has fared before: its best time, or 0 if it is untried."""
+        changed = neighbour.items() - leader.items()
+        return min((seconds for config, seconds in self.times.items() if changed <= config.items()), default=0)
+
+    def _ranked(self) -> list[Config]:
+        return sorted(self.times, key=self.times.__getitem__)
+
+    def judge(self, plan: Plan, build: Future[Executable]) -> None:
+        try:
+            executable = build.result()
+            self.trial.check(executable)
+            seconds = screen(partial(self.trial.time, executable), min(self.times.values(), default=math.inf))
+        except (BuildError, CheckError, ConfigError, DeviceError) as error:
+            self.failures[plan.config] = str(error)
+        else:
+            self.times[plan.config], self.built[plan.config] = seconds, executable
+
+    def conclude(self) -> Report:
+        if not self.built:
+            raise DeviceError(
+                f"no config of '{self.op}' works on {self.device}. The first failure: {next(iter(self.failures.values()))}"
+            )
+        # The stored winner and the default always race, so that tuning never makes a call slower.
+        known = (config for config in (self.incumbent, self.default) if config in self.built)
+        finalists = list(dict.fromkeys([*known, *self._ranked()[:_FINALISTS]]))
+        final = dict(zip(finalists, race([partial(self.trial.time, self.built[c]) for c in finalists]), strict=True))
+        best = min(final, key=final.__getitem__)
+        checked = fingerprint(self.built[best].plan, self.device)
+        winner = Winner(
+            self.op.text, self.device.identity, best, final[best], final.get(self.default, final[best]), checked
+        )
+        winners.save(winner)
+        return Report(winner, self.times | final, self.failures)

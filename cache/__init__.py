@@ -1,0 +1,1 @@
+"""Winners that ship with the package, one file per device architecture."""

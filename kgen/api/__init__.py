@@ -1,0 +1,1 @@
+"""The library calls, and their dispatch to built plans."""
