@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any
 
@@ -11,15 +11,14 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from kgen.errors import ArgumentError, DTypeError, ShapeError
-from kgen.ir.dtype import as_dtype
 from kgen.ir.interpret import HostArray
 from kgen.ir.layout import Layout
 from kgen.ir.notation import spell_layout
 from kgen.ir.tensor import ALIGNMENT, Tensor
 from kgen.runtime import host
 from kgen.runtime.device import Device
-from kgen.runtime.driver import cl, cl_array
-from kgen.runtime.stream import Buffer, Event, Queue, Stream, choose_stream, stream_of
+from kgen.runtime.driver import cl, cl_tools
+from kgen.runtime.stream import Buffer, Event, Queue, Stream
 
 
 class Array:
@@ -35,7 +34,9 @@ class Array:
 
     @staticmethod
     def empty(stream: Stream, tensor: Tensor) -> Array:
-        return Array(stream, stream.allocate(int(tensor.bytes)), -int(tensor.layout.bounds[0]), tensor, [])
+        # On an out-of-order queue, a caller's own commands may still read an array that it has dropped.
+        buffer = stream.allocate(int(tensor.bytes), pooled=stream.in_order)
+        return Array(stream, buffer, -int(tensor.layout.bounds[0]), tensor, [])
 
     @staticmethod
     def uploaded(stream: Stream, tensor: Tensor, span: HostArray) -> Array:
@@ -110,39 +111,42 @@ class Array:
 
     def wait(self) -> None:
         """Wait until the contents are ready."""
-        if self.events:
-            cl.wait_for_events(self.events)
+        self.stream.wait(self.events)
 
     def copy_from(self, source: Array) -> None:
         """Copy the whole span of an array that has the same tensor."""
-        places = {"src_offset": source.first_byte, "dst_offset": self.first_byte, "byte_count": int(self.tensor.bytes)}
-        self.stream.submit(
-            lambda after: cl.enqueue_copy(self.queue, self.buffer, source.buffer, wait_for=after, **places),
-            [source],
-            [self],
-        )
+        origin, start, size = source.first_byte, self.first_byte, int(self.tensor.bytes)
+
+        def enqueue(after: list[Event]) -> Event:
+            return cl.enqueue_copy(
+                self.queue,
+                self.buffer,
+                source.buffer,
+                src_offset=origin,
+                dst_offset=start,
+                byte_count=size,
+                wait_for=after,
+            )
+
+        if size:
+            self.stream.submit(enqueue, [source], [self])
 
     def fill_bytes(self, byte: int) -> None:
-        pattern, size = np.uint8(byte), int(self.tensor.bytes)
-        self.stream.submit(
-            lambda after: cl.enqueue_fill_buffer(
-                self.queue, self.buffer, pattern, self.first_byte, size, wait_for=after
-            ),
-            written=[self],
-        )
+        pattern, size = np.array([byte], np.uint8), int(self.tensor.bytes)
+
+        def enqueue(after: list[Event]) -> Event:
+            return cl.enqueue_fill_buffer(self.queue, self.buffer, pattern, self.first_byte, size, wait_for=after)
+
+        if size:
+            self.stream.submit(enqueue, written=[self])
 
     def overlaps(self, other: Array) -> bool:
         """Whether the two spans share a byte, through sub-buffers too."""
-        (mine, start), (theirs, other_start) = self._origin(), other._origin()
-        return mine == theirs and max(start, other_start) < min(
-            start + self.tensor.bytes, other_start + other.tensor.bytes
-        )
-
-    def _origin(self) -> tuple[int, int]:
-        parent = self.buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
-        if parent is None:
-            return self.buffer.int_ptr, self.first_byte
-        return parent.int_ptr, self.buffer.get_info(cl.mem_info.OFFSET) + self.first_byte
+        (mine, start), (theirs, other_start) = _root(self.buffer), _root(other.buffer)
+        if mine != theirs:
+            return False
+        start, other_start = start + self.first_byte, other_start + other.first_byte
+        return max(start, other_start) < min(start + int(self.tensor.bytes), other_start + int(other.tensor.bytes))
 
     def view(self, layout: Layout, shift: int = 0) -> Array:
         """The same memory under another layout, whose origin is `shift` elements further on."""
@@ -180,6 +184,8 @@ class Array:
         return self.view(Layout.strided(changed.shape, changed.strides), changed.ctypes.data - model.ctypes.data)
 
     def __len__(self) -> int:
+        if not self.ndim:
+            raise DTypeError("an array with no axes has no len()")
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> HostArray:
@@ -191,64 +197,10 @@ class Array:
         return f"kgen.Array(shape={self.shape}, dtype={self.dtype}, layout={self.layout}, device={self.device})"
 
 
-def from_buffer(
-    queue: Queue,
-    buffer: Buffer,
-    shape: Sequence[int] | int,
-    dtype: Any,
-    *,
-    offset: int = 0,
-    strides: Sequence[int] | None = None,
-) -> Array:
-    """Wrap a `pyopencl.Buffer` without copying. `offset` and `strides` count elements, not bytes."""
-    stream, element = choose_stream(queue=queue), as_dtype(dtype)
-    if not isinstance(buffer, cl.MemoryObjectHolder):
-        raise DTypeError(f"from_buffer: buffer must be a pyopencl.Buffer, not {type(buffer).__name__}")
-    if buffer.get_info(cl.mem_info.CONTEXT) != stream.context:
-        raise ArgumentError(
-            "from_buffer: the buffer and the queue are in different OpenCL contexts; pass the buffer's queue"
-        )
-    extents = list(shape) if isinstance(shape, Sequence) else [shape]
-    if not all(isinstance(x, Integral) for x in (*extents, offset, *(strides or ()))) or min(extents, default=0) < 0:
-        raise ShapeError(
-            f"from_buffer: shape {shape}, offset {offset} and strides {strides} must be whole, and no size negative"
-        )
-    if strides is not None and len(strides) != len(extents):
-        raise ShapeError(f"from_buffer: shape {shape} has {len(extents)} axes, but there are {len(strides)} strides")
-    sizes = list(map(int, extents))
-    layout = Layout.dense(sizes) if strides is None else Layout.strided(sizes, list(map(int, strides)))
-    array = Array(stream, buffer, 0, Tensor(element, layout), []).view(layout, int(offset))
-    start, end, size = array.first_byte, array.first_byte + int(array.tensor.bytes), buffer.get_info(cl.mem_info.SIZE)
-    if array.size and (start < 0 or end > size):
-        raise ShapeError(
-            f"from_buffer: shape {shape} at offset {offset} with strides {array.strides} covers bytes {start} to {end}, "
-            f"but the buffer has {size}; offset and strides count elements, not bytes"
-        )
-    return array
-
-
-def is_pyopencl_array(given: object) -> bool:
-    return isinstance(given, cl_array.Array)
-
-
-def from_pyopencl(given: Any, queue: Queue | None) -> Array:
-    home, size = given.queue or queue, given.dtype.itemsize
-    if home is None:
-        raise ArgumentError("a pyopencl array without a queue needs queue=")
-    if not isinstance(given.base_data, cl.MemoryObjectHolder | None) or given.offset % size:
-        raise DTypeError("a pyopencl array must lie in a buffer, not in SVM, and start on a whole element")
-    tensor, stream = (
-        host.describe(given.dtype, given.shape, given.strides, given.offset % ALIGNMENT == 0),
-        stream_of(home),
-    )
-    return Array(stream, given.base_data or stream.allocate(0), given.offset // size, tensor, given.events)
-
-
-def to_pyopencl(array: Array) -> Any:
-    size = array.dtype.itemsize
-    strides = tuple(stride * size or size for stride in array.strides) if array.size else None
-    where = {"strides": strides, "data": array.buffer, "offset": array.offset * size, "events": array.events}
-    return cl_array.Array(array.queue, array.shape, array.dtype, **where)
+def _root(buffer: Any) -> tuple[int, int]:
+    """The allocation that a buffer or sub-buffer lies in, and its first byte there."""
+    parent = None if type(buffer) is cl_tools.PooledBuffer else buffer.associated_memobject
+    return (buffer.int_ptr, 0) if parent is None else (parent.int_ptr, buffer.offset)
 
 
 def private_copy(array: Array, stream: Stream) -> Array:
@@ -259,3 +211,12 @@ def private_copy(array: Array, stream: Stream) -> Array:
     copy = Array(stream, buffer, offset, array.tensor, [])
     copy.copy_from(array)
     return copy
+
+
+def __getattr__(name: str) -> Any:
+    """Until the API's modules import these from `interop`."""
+    if name not in ("from_buffer", "from_pyopencl", "is_pyopencl_array", "to_pyopencl"):
+        raise AttributeError(name)
+    from kgen.runtime import interop
+
+    return getattr(interop, name)

@@ -1,17 +1,15 @@
-"""Building a plan's source, through a cache of binaries.
-
-This uses pyopencl's bare `_Program`, since `Program.build` warns about every harmless line in a driver's log.
-"""
+"""Building a plan's source, through a cache of binaries."""
 
 import hashlib
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from kgen.errors import BuildError
 from kgen.ir.plan import Plan
 from kgen.runtime.device import Device
-from kgen.runtime.driver import cl, cl_characterize
+from kgen.runtime.driver import Program, cl, cl_characterize
 from kgen.runtime.stream import Stream
 from kgen.storage import cache_folder, publish
 
@@ -23,32 +21,38 @@ def fingerprint(plan: Plan, device: Device) -> str:
     return hashlib.sha256("\n".join([device.platform, device.name, device.driver, plan.code]).encode()).hexdigest()
 
 
-def build(plan: Plan, stream: Stream, keep: bool) -> cl._Program:
+def build(plan: Plan, stream: Stream, keep: bool) -> Program:
     """`keep` saves the binary for later processes, unless the driver does that by itself."""
     handle = stream.device.handle
     path = cache_folder() / "binaries" / fingerprint(plan, stream.device)
     with suppress(OSError, cl.Error):
         saved = path.read_bytes()
         if hashlib.sha256(saved[_CHECKSUM_BYTES:]).digest() == saved[:_CHECKSUM_BYTES]:  # drivers crash on damaged ones
-            program = cl._Program(stream.context, [handle], [saved[_CHECKSUM_BYTES:]])
+            program = Program(stream.context, [handle], [saved[_CHECKSUM_BYTES:]])
             program._build(b"", [handle])
             return program
     program = _compile(plan, stream)
     if keep and not cl_characterize.has_src_build_cache(handle):
-        binary = program.get_info(cl.program_info.BINARIES)[program.get_info(cl.program_info.DEVICES).index(handle)]
+        binary = _binary(program, handle)
         publish(path, hashlib.sha256(binary).digest() + binary)
     return program
 
 
-def _compile(plan: Plan, stream: Stream) -> cl._Program:
-    program = cl._Program(stream.context, plan.code)
+def _binary(program: Any, handle: cl.Device) -> bytes:
+    place = program.get_info(cl.program_info.DEVICES).index(handle)
+    return bytes(program.get_info(cl.program_info.BINARIES)[place])
+
+
+def _compile(plan: Plan, stream: Stream) -> Program:
+    program = Program(stream.context, plan.code)
     try:
         program._build(b"", [stream.device.handle])
     except cl.Error as error:
-        log = program.get_build_info(stream.device.handle, cl.program_build_info.LOG).strip()
+        log = str(program.get_build_info(stream.device.handle, cl.program_build_info.LOG)).strip()
         raise BuildError(
             f"the build of '{plan.problem}' failed on {stream.device}, driver {stream.device.driver}: {error}\n"
-            f"config: {plan.config}\nsource: {_save_source(plan, stream.device)}\nlog: {log or '(the driver left it empty)'}"
+            f"config: {plan.config}\nsource: {_save_source(plan, stream.device)}\n"
+            f"log: {log or '(the driver left it empty)'}"
         ) from None
     return program
 

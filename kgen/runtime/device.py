@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from dataclasses import replace
 from functools import cache, cached_property
 from typing import TypeAlias
@@ -10,12 +11,14 @@ from typing import TypeAlias
 from kgen.codegen.environment import render
 from kgen.errors import DeviceError
 from kgen.ir.target import HOPPER_LOCAL_BYTES, Target
-from kgen.runtime.driver import cl, claim_process
+from kgen.runtime.driver import Program, cl, claim_process
 
 NO_DEVICE = (
     "no OpenCL device was found. For a GPU, install its vendor's OpenCL driver. For the CPU, run "
-    "pip install 'kgen-opencl[cpu]' (x86-64 Linux), or install PoCL (Debian and Ubuntu: apt install pocl-opencl-icd)"
+    "pip install '.[cpu]' in kgen's folder (x86-64 Linux), or install PoCL (Debian and Ubuntu: "
+    "apt install pocl-opencl-icd)"
 )
+_creation = threading.Lock()  # threads that start together must end up with one context
 
 
 class Device:
@@ -29,11 +32,13 @@ class Device:
 
     @cached_property
     def context(self) -> cl.Context:
-        return cl.Context([self.handle])
+        with _creation:
+            return _opened(self.handle)[0]
 
     @cached_property
     def queue(self) -> cl.CommandQueue:
-        return cl.CommandQueue(self.context, self.handle)
+        with _creation:
+            return _opened(self.handle)[1]
 
     @property
     def target(self) -> Target:
@@ -63,7 +68,7 @@ class Device:
 
     def _builds(self, wgmma_bytes: int) -> bool:
         try:
-            cl._Program(self.context, render("probe.cl.j2", wgmma_bytes=wgmma_bytes))._build(b"", [self.handle])
+            Program(self.context, render("probe.cl.j2", wgmma_bytes=wgmma_bytes))._build(b"", [self.handle])
         except cl.Error:
             return False
         return True
@@ -75,9 +80,20 @@ class Device:
 DeviceChoice: TypeAlias = Device | cl.Device | int | str | None
 
 
-@cache
+_wrapped: dict[cl.Device, Device] = {}
+
+
 def wrap(handle: cl.Device) -> Device:
-    return Device(handle)
+    return _wrapped.get(handle) or _wrapped.setdefault(handle, Device(handle))
+
+
+@cache
+def _opened(handle: cl.Device) -> tuple[cl.Context, cl.CommandQueue]:
+    try:
+        context = cl.Context([handle])
+        return context, cl.CommandQueue(context, handle)
+    except cl.Error as error:
+        raise DeviceError(f"can't open {wrap(handle)}: {error}; it may be busy or out of memory") from error
 
 
 @cache

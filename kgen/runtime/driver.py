@@ -3,6 +3,7 @@
 import atexit
 import os
 import shutil
+import sys
 import tempfile
 from importlib import metadata
 from pathlib import Path
@@ -37,17 +38,27 @@ import pyopencl as cl  # noqa: E402
 import pyopencl.array as cl_array  # noqa: E402
 import pyopencl.characterize as cl_characterize  # noqa: E402
 import pyopencl.tools as cl_tools  # noqa: E402
+from pyopencl._cl import _Program as Program  # noqa: E402  # the public class warns about every line in a build's log
 
-__all__ = ["cl", "cl_array", "cl_characterize", "cl_tools", "claim_process"]
+__all__ = ["Program", "cl", "cl_array", "cl_characterize", "cl_tools", "claim_process"]
 
-_owner: int | None = None
+_used = _inherited = False
+
+
+def _note_fork() -> None:
+    global _inherited
+    _inherited = _used
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_note_fork)
 
 
 def claim_process() -> None:
     """A driver's threads don't survive a fork, so a call in the child would hang."""
-    global _owner
-    _owner = _owner or os.getpid()
-    if _owner != os.getpid():
+    global _used
+    _used = True
+    if _inherited:
         raise DeviceError(
             "this process was forked after its parent had used OpenCL, which drivers don't survive; "
             "start workers with multiprocessing.get_context('spawn')"

@@ -11,7 +11,7 @@ from kgen.ir.interpret import evaluate
 from kgen.ir.plan import Argument, Launch, Plan
 from kgen.runtime.array import Array
 from kgen.runtime.build import build
-from kgen.runtime.driver import cl
+from kgen.runtime.driver import Program, cl
 from kgen.runtime.stream import Event, Stream
 
 
@@ -27,7 +27,7 @@ class Executable:
             self._kernels = [self._kernel(program, launch, stream) for launch in plan.launches]
         self._scratch = [(tensor, tensor.bytes) for tensor in plan.scratch]
 
-    def _kernel(self, program: cl._Program, launch: Launch, stream: Stream) -> cl.Kernel:
+    def _kernel(self, program: Program, launch: Launch, stream: Stream) -> cl.Kernel:
         kernel = cl.Kernel(program, launch.kernel)
         limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, stream.device.handle)
         # NVIDIA's driver answers 256 for every kernel, and launches any size that the registers allow.
@@ -58,7 +58,7 @@ class Executable:
         def enqueue(after: list[Event]) -> Event:
             with self._lock:
                 for kernel, launch in zip(self._kernels, self.plan.launches, strict=True):
-                    arguments = [
+                    arguments: list[Any] = [
                         memory[name].buffer
                         if kind == "buffer"
                         else memory[name].offset

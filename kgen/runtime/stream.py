@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, cast
 
 from kgen.errors import ArgumentError, DeviceError, DTypeError
 from kgen.runtime.device import DeviceChoice, find_device, wrap
@@ -13,7 +13,7 @@ from kgen.runtime.driver import cl, cl_tools, claim_process
 
 Queue: TypeAlias = cl.CommandQueue
 Event: TypeAlias = cl.Event
-Buffer: TypeAlias = cl.MemoryObjectHolder
+Buffer: TypeAlias = cl.Buffer
 _IDLE_SHARE = 8  # the pool gives idle memory back once it is this fraction of the device's
 
 
@@ -45,24 +45,26 @@ class Stream:
                 "split the problem, for example by batch"
             )
 
-    def allocate(self, size: int) -> Buffer:
+    def allocate(self, size: int, pooled: bool = True) -> Buffer:
         device, pool = self.device, self._pool
         self.require_room(size)
         try:
             if pool.managed_bytes - pool.active_bytes > max(device.memory_bytes // _IDLE_SHARE, 4 * size):
                 pool.free_held()
-            # The pool rounds sizes up, which could cross the limit.
-            is_huge = size > device.max_buffer_bytes * 0.9
-            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size) if is_huge else pool.allocate(max(size, 1))
+            if pooled and size < device.max_buffer_bytes * 0.9:  # the pool rounds sizes up, maybe past the limit
+                return cast("Buffer", pool.allocate(size or 1))
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size or 1)
         except (cl.Error, MemoryError) as error:
             raise DeviceError(
-                f"{device} has no room for {size} more bytes: kgen holds {pool.active_bytes} of its {device.memory_bytes}"
+                f"{device} has no room for {size} more bytes: kgen holds {pool.active_bytes} of its "
+                f"{device.memory_bytes}; drop some arrays, or use a smaller batch"
             ) from error
 
     def submit(
         self, enqueue: Callable[[list[Event]], Event], read: Sequence[Resident] = (), written: Sequence[Resident] = ()
     ) -> Event:
         """Call `enqueue` with the events to wait for, and record the one that it returns."""
+        claim_process()
         with self._lock:
             wait_for = [] if self.in_order else [*self._last]
             while self._borrowers:
@@ -87,9 +89,17 @@ class Stream:
                 self.queue.flush()
             return event
 
+    def wait(self, events: Sequence[Event]) -> None:
+        if events:
+            self._block(lambda: cl.wait_for_events(events))
+
     def finish(self) -> None:
+        self._block(self.queue.finish)
+
+    def _block(self, wait: Callable[[], None]) -> None:
+        claim_process()
         try:
-            self.queue.finish()
+            wait()
         except cl.Error as error:
             raise DeviceError(f"a command failed on {self.device}: {error}") from error
 
