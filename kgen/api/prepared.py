@@ -1,0 +1,99 @@
+"""What a call keeps for the next one like it: the op and its built kernels."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from kgen.api.tuning import Session, session
+from kgen.autotune.prepare import prepare
+from kgen.autotune.winners import winners
+from kgen.errors import ArgumentError, DTypeError
+from kgen.ir.config import Config
+from kgen.ir.in_place import in_place, may_overwrite
+from kgen.ir.op import Op
+from kgen.ir.target import Target
+from kgen.ir.tensor import Tensor
+from kgen.ops.indexed import Indexed
+from kgen.runtime.executable import Executable
+from kgen.runtime.stream import Stream
+from kgen.schedules.planner import Pins, planner
+
+Aliases: TypeAlias = tuple[tuple[str, str | None], ...]
+
+
+class Prepared:
+    def __init__(self, op: Op, stream: Stream, config: Pins) -> None:
+        self.op, self._stream = op, stream
+        self.results = {name: replace(tensor, name="") for name, tensor in op.outputs.items()}
+        self.index_ranges = op.index_ranges() if isinstance(op, Indexed) else {}
+        self.executable = prepare(op, stream, config)[0]
+        self._variants: dict[Aliases, tuple[Executable, dict[str, str]]] = {}
+
+    def overwriting(self, overwritten: Mapping[str, str | None]) -> tuple[Executable, Mapping[str, str]]:
+        """The kernels for inputs that results overwrite, and those of the inputs that then need no copy."""
+        key = tuple(overwritten.items())
+        if key not in self._variants:
+            config, executable = self.executable.plan.config, self.executable
+            stages = self.op.stages(str(config.get("lowering", "")))
+            kept = {name: result for name, result in key if result and may_overwrite(stages, name, result)}
+            if kept:
+                plan = planner(in_place(self.op, kept), self._stream.device.target).plan(config)
+                executable = Executable(plan, self._stream)
+            self._variants[key] = executable, kept
+        return self._variants[key]
+
+
+def prepared(
+    op_type: type[Op], tensors: Mapping[str, Tensor], settings: Mapping[str, Any], config: Pins, stream: Stream
+) -> Prepared:
+    values = tuple(settings.values())
+    kinds: tuple[Any, ...] = tuple(map(type, values))
+    if not _PLAIN.issuperset(kinds):
+        values = tuple(_frozen(op_type.name, name, value) for name, value in settings.items())
+        kinds = _kinds(values)
+    pins = config if config is None or isinstance(config, str) else Config.of(config)
+    context = stream.device.target, session.get(), winners.changes
+    return _prepared(op_type, (*tensors, *settings), (*tensors.values(), *values), kinds, pins, stream, *context)
+
+
+@lru_cache(maxsize=1024)
+def _prepared(
+    op_type: type[Op],
+    names: tuple[str, ...],
+    values: tuple[Any, ...],
+    kinds: tuple[Any, ...],
+    config: Config | str | None,
+    stream: Stream,
+    target: Target,
+    tuner: Session | None,
+    store_changes: int,
+) -> Prepared:
+    """`kinds`, `target` and `store_changes` are here only to be part of the key: 1, 1.0 and True are equal."""
+    op = op_type(**dict(zip(names, values, strict=True)))
+    if missing := [name for name in op.inputs if name not in names]:
+        raise ArgumentError(f"{op.name}: {missing[0]} is read as well as written; pass {missing[0]}=")
+    for tensor in op.tensors.values():
+        stream.require_room(int(tensor.bytes))
+    if tuner and not config and any(tensor.size for tensor in op.outputs.values()):
+        tuner.meet(op, stream)
+    return Prepared(op, stream, config)
+
+
+_PLAIN = frozenset([int, bool, float, str, type(None)])
+
+
+def _frozen(op: str, name: str, value: Any) -> Any:
+    """Lists and arrays as tuples, so that they can be part of a key."""
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if isinstance(value, list | tuple):
+        return tuple(part if type(part) in _PLAIN else _frozen(op, name, part) for part in value)
+    if type(value).__hash__ is None:
+        raise DTypeError(f"{op}: {name} takes a number, a name or a sequence of numbers, not {value!r}")
+    return value
+
+
+def _kinds(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(_kinds(value) if type(value) is tuple else type(value) for value in values)
