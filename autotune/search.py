@@ -118,9 +118,8 @@ class _Search:
 
     def conclude(self) -> Report:
         if not self.built:
-            raise DeviceError(
-                f"no config of '{self.op}' works on {self.device}. The first failure: {next(iter(self.failures.values()))}"
-            )
+            first = next(iter(self.failures.values()))
+            raise DeviceError(f"no config of '{self.op}' works on {self.device}. The first failure: {first}")
         # The stored winner and the default always race, so that tuning never makes a call slower.
         known = (config for config in (self.incumbent, self.default) if config in self.built)
         finalists = list(dict.fromkeys([*known, *self._ranked()[:_FINALISTS]]))

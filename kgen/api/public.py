@@ -4,8 +4,9 @@ import pkgutil
 from importlib import import_module
 
 import kgen.api
-from kgen.runtime.array import Array, from_buffer
+from kgen.runtime.array import Array
 from kgen.runtime.device import Device, devices
+from kgen.runtime.interop import from_buffer
 
 __all__ = ["Array", "Device", "devices", "from_buffer"]
 for _found in pkgutil.iter_modules(kgen.api.__path__, "kgen.api."):
