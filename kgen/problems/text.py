@@ -16,8 +16,7 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 
 def parse_problem(text: str) -> Op:
     """The op for text such as `matmul m=512 n=256 k=128 b=transposed`, in any letter case."""
-    if len(text) > MAX_LENGTH:
-        raise ArgumentError(f"a problem has at most {MAX_LENGTH} characters, but this one has {len(text)}")
+    check_length(text)
     name, *words = re.sub(r"\s*([=,:])\s*", r"\1", text.lower()).split() or [""]
     if name not in catalog():
         raise ArgumentError(unknown("op", name, catalog()))
@@ -25,6 +24,11 @@ def parse_problem(text: str) -> Op:
         return _build(catalog()[name], _pairs(catalog()[name], words))
     except Error as error:
         raise type(error)(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
+
+
+def check_length(text: str) -> None:
+    if len(text) > MAX_LENGTH:
+        raise ArgumentError(f"a problem has at most {MAX_LENGTH} characters, but this one has {len(text)}")
 
 
 def _pairs(op: type[Op], words: list[str]) -> dict[str, str]:

@@ -1,0 +1,39 @@
+"""`kgen devices`"""
+
+from dataclasses import asdict
+from typing import Any
+
+from kgen.cli.options import DeviceOptions, Json
+from kgen.cli.output import print_json, print_table
+
+
+def devices(where: DeviceOptions, as_json: Json = False) -> None:
+    """List the OpenCL devices. A star marks the one that commands and calls use."""
+    from kgen.runtime.device import devices as all_devices
+
+    chosen = where.stream().device
+    records: list[dict[str, Any]] = [
+        {
+            "number": number,
+            "default": device is chosen,
+            **asdict(device.target),
+            "platform": device.platform,
+            "driver": device.driver,
+            "architecture": device.target.architecture,
+            "memory_bytes": device.memory_bytes,
+            "max_buffer_bytes": device.max_buffer_bytes,
+        }
+        for number, device in enumerate(all_devices())
+    ]
+    if as_json:
+        print_json(records)
+    else:
+        print_table((">#", "Device", "Platform", "Driver", "Architecture", ">Units", ">Memory"), map(_row, records))
+
+
+def _row(record: dict[str, Any]) -> list[str]:
+    return [
+        f"{'*' * record['default']}{record['number']}",
+        *(str(record[key]) for key in ("name", "platform", "driver", "architecture", "compute_units")),
+        f"{record['memory_bytes'] / 2**30:.1f} GiB",
+    ]

@@ -1,0 +1,50 @@
+"""The options that choose a device, a config and the form of the output."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from kgen.errors import ArgumentError
+from kgen.ir.target import TARGETS, Target, named_target
+
+if TYPE_CHECKING:
+    from kgen.runtime.stream import Stream
+
+Json = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
+Pinned = Annotated[
+    str | None, Option("--config", help="Settings to use, such as 'family=tiled split_k=2'; the rest are filled in.")
+]
+
+
+@dataclass(frozen=True)
+class DeviceOptions:
+    device: Annotated[
+        str | None, Option(help="A number from 'kgen devices', gpu, cpu or part of a name. Default: KGEN_DEVICE.")
+    ] = None
+    no_ptx: Annotated[bool, Option("--no-ptx", help="Use only portable OpenCL C on an NVIDIA GPU.")] = False
+
+    def stream(self) -> "Stream":
+        from kgen.runtime.stream import choose_stream
+
+        if self.no_ptx:
+            os.environ["KGEN_PTX"] = "0"
+        return choose_stream(self.device)
+
+
+@dataclass(frozen=True)
+class TargetOptions(DeviceOptions):
+    target: Annotated[str | None, Option(help=f"Plan without a device, for one of: {', '.join(TARGETS)}.")] = None
+
+    def resolve(self) -> tuple[Target, str | None]:
+        """The target, and the identity under which its winners are stored if it is a real device."""
+        if self.target is None:
+            device = self.stream().device
+            return device.target, device.identity
+        if self.device is not None:
+            raise ArgumentError(
+                f"--target {self.target} and --device {self.device} both say what to plan for; keep one"
+            )
+        target = named_target(self.target)
+        return target.without_ptx() if self.no_ptx else target, None
