@@ -8,15 +8,19 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from kgen.codegen.module import Module
+from kgen.ir.access import looks_up
 from kgen.ir.config import Settings
-from kgen.ir.index import Index, Size, as_size, ceil_div, minimum, unflatten, upper, variable
+from kgen.ir.index import Index, Size, as_size, ceil_div, maximum, minimum, unflatten, upper, variable
+from kgen.ir.tensor import Tensor
 from kgen.schedules.contraction import ContractionFamily, useful_splits
 from kgen.schedules.family import Space, power_at_least, powers_of_two, require
-from kgen.schedules.product import Product
+from kgen.schedules.product import Operand, Product
 
 # Private arrays live on a worker thread's stack, and no driver query tells its size.
 _CPU_PRIVATE_BYTES = 1000 * 1024
 _GPU_PRIVATE_BYTES = 16 * 1024
+_LINE_BYTES = 64
+_MAX_PREFETCHES = 64  # per register tile; more would only queue up
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
 
@@ -30,6 +34,7 @@ class VectorParams:
     tile_k: int
     unroll: int
     pack_a: int  # 0 reads a straight from its tensor
+    prefetch: int  # 1 asks for the next strip of a ahead of time; 2 also for the next slice of b
 
 
 class VectorFamily(ContractionFamily):
@@ -49,6 +54,7 @@ class VectorFamily(ContractionFamily):
             "tile_k": (16, 32, 64, 128, 192, 256, 384, 512, 768, 1024),
             "unroll": (1, 2, 4),
             "pack_a": (0, 1),
+            "prefetch": (0, 1, 2) if self.target.is_cpu else (0,),
         }
 
     def k_step(self, own: dict[str, Any]) -> int:
@@ -58,7 +64,7 @@ class VectorFamily(ContractionFamily):
         if self.target.is_cpu:
             guesses = sorted(self._guesses(), key=lambda guess: guess[0])
             yield from (settings for _, settings in guesses)
-        yield asdict(VectorParams(4, 4, 1, 1, 1, 16, 1, 1)) | self.shared(self.product.stores_along_m)
+        yield asdict(VectorParams(4, 4, 1, 1, 1, 16, 1, 1, 0)) | self.shared(self.product.stores_along_m)
 
     def _guesses(self) -> Iterator[tuple[float, Settings]]:
         """For each orientation and register tile, the blocking that looks cheapest."""
@@ -88,7 +94,7 @@ class VectorFamily(ContractionFamily):
         finish = rows * vectors * (2 * width if product.stores_along_m else 4)
         for strips in (count for count in _COUNTS if count < 2 * all_strips):
             for panels in (count for count in _COUNTS[:12] if count < 2 * all_panels):
-                params = VectorParams(width, rows, vectors, strips, panels, tile_k, 2, 1)
+                params = VectorParams(width, rows, vectors, strips, panels, tile_k, 2, 1, 2)
                 down, across = -(-all_strips // strips), -(-all_panels // panels)
                 high, wide = -(-all_strips // down), -(-all_panels // across)
                 if _private_bytes(params, high, wide, min(k, tile_k), k > tile_k) > 0.8 * _CPU_PRIVATE_BYTES:
@@ -151,6 +157,35 @@ class Blocking:
             if isinstance(depth, int) and (self.slices == 1 or depth % self.tile_k == 0)
             else None
         )
+
+    def prefetches(self, g: Index, strip: Index, panel: Index) -> Iterator[tuple[int, Tensor, Index]]:
+        """Each register tile's share of the cache lines that packing needs next: their count, tensor and offset."""
+        params, product = self.params, self.product
+        k0, first_panel = variable("k0", product.depth, 1), variable("first_panel", self.all_panels)
+        tile = panel - first_panel
+        if params.prefetch >= 1:
+            yield from self._lines(product.a, g, (strip + 1) * params.rows, params.rows, k0, tile, self.panels)
+        if params.prefetch >= 2 and self.slices != 1:
+            columns = params.vectors * params.width
+            tile += (strip - variable("first_strip", self.all_strips)) * self.panels
+            area = (first_panel * columns, self.panels * columns, k0 + self.tile_k)
+            yield from self._lines(product.b, g, *area, tile, self.strips * self.panels)
+
+    def _lines(
+        self, operand: Operand, g: Index, first_row: Index, rows: int, first_k: Index, tile: Index, tiles: int
+    ) -> Iterator[tuple[int, Tensor, Index]]:
+        load = operand.load
+        if load is None or any(looks_up(load.offset, name) for name in load.variables):
+            return
+        per_line = _LINE_BYTES // load.stored.size
+        inner, outer = (self.tile_k, rows) if operand.runs_along_k else (rows, self.tile_k)
+        across = -(-inner // per_line)
+        share = -(-across * outer // tiles)
+        line = maximum(tile, 0) * share + variable("line", share, 6)
+        near, far = line % across * per_line, line // across
+        row, k = (far, near) if operand.runs_along_k else (near, far)
+        if share <= _MAX_PREFETCHES:
+            yield share, load.tensor, load.offset.substitute({"g": g, "row": first_row + row, "k": first_k + k})
 
     @property
     def bounds(self) -> dict[str, Index]:
