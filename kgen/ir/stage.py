@@ -41,7 +41,7 @@ def _axes(prefix: str, extents: Sequence[Size]) -> tuple[Axes, Point]:
 
 
 def _stores(stores: Stores) -> tuple[Store, ...]:
-    return (stores,) if isinstance(stores, Store) else tuple(stores)
+    return tuple(store for store in ([stores] if isinstance(stores, Store) else stores) if 0 not in store.tensor.shape)
 
 
 @dataclass(frozen=True)
@@ -208,4 +208,4 @@ def tensors_read(stage: Stage) -> list[Tensor]:
 
 def is_empty(stage: Stage) -> bool:
     """Whether the stage stores nothing."""
-    return volume(stage.axes if isinstance(stage, Sweep) else stage.g + stage.m + stage.n) == 0
+    return not stage.stores or volume(stage.axes if isinstance(stage, Sweep) else stage.g + stage.m + stage.n) == 0
