@@ -12,9 +12,11 @@ import typer
 from kgen.cli.bench import bench
 from kgen.cli.devices import devices
 from kgen.cli.emit import emit
+from kgen.cli.explain import explain
 from kgen.cli.groups import with_groups
 from kgen.cli.output import complain, note
 from kgen.cli.tune import tune
+from kgen.cli.verify import verify
 from kgen.errors import CheckError, Error
 
 app = typer.Typer(
@@ -25,7 +27,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (devices, emit, tune, bench):
+for command in (devices, emit, tune, verify, bench, explain):
     app.command()(with_groups(command))
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 from kgen.errors import ArgumentError
@@ -54,3 +55,10 @@ def merged(entries: Iterable[Entry]) -> list[Entry]:
     for op, repeat in entries:
         counts[op] += repeat
     return [Entry(op, repeat) for op, repeat in counts.items()]
+
+
+def picked(entries: list[Entry], count: int | None, seed: int) -> list[Entry]:
+    """A seeded sample of `count` entries, in their order; all of them if there are no more than that."""
+    if count is None or count >= len(entries):
+        return entries
+    return [entries[place] for place in sorted(Random(seed).sample(range(len(entries)), count))]
