@@ -66,7 +66,7 @@ class Layout:
             return Layout.dense(shape, [*range(rank - 2), rank - 1, rank - 2])
         if name == "channels_last" and rank >= 2:
             return Layout.dense(shape, [0, *range(2, rank), 1])
-        if match := re.fullmatch(r"([a-z]+)((?:[1-9]\d{0,3}[a-z])*)", name):
+        if match := re.fullmatch(r"([a-z]+)((?:[1-9]\d{0,14}[a-z]){0,32})", name):
             blocks = re.findall(r"(\d+)([a-z])", match[2])
             for letters in (ascii_lowercase[:rank], *_ALPHABETS):
                 if (
@@ -91,6 +91,11 @@ class Layout:
     @cached_property
     def padded_shape(self) -> tuple[Size, ...]:
         return tuple(product(digit.extent for digit in digits) for digits in self.digits)
+
+    @property
+    def with_padding(self) -> Layout:
+        """The same memory, with the padding counted as elements."""
+        return Layout(self.padded_shape, self.digits)
 
     @cached_property
     def bounds(self) -> tuple[Size, Size]:

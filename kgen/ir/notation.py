@@ -7,7 +7,7 @@ A tensor is colon-separated parts, in any order: a shape (`64x3x224x224`), a dty
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from string import ascii_lowercase
 
 from kgen.errors import ArgumentError
@@ -18,6 +18,7 @@ from kgen.ir.tensor import Tensor
 
 MAX_RANK = 16
 MAX_ELEMENTS = 2**48
+_FAMILIAR = {3: ["transposed", "nwc"], 4: ["nhwc", "transposed"], 5: ["ndhwc", "transposed"]}
 _EXTENT = r"(?:\d{1,15}|\?[a-w]{1,16}(?:%[1-9]\d{0,5})?<=\d{1,15})"
 _EXTENT_PREFIX = "extent_"  # keeps a user's name clear of C keywords and the kernel's own names
 
@@ -47,36 +48,33 @@ def spell_shape(shape: Sequence[Size]) -> str:
 
 
 def spell_layout(layout: Layout) -> str:
-    shape, rank = layout.shape, len(layout.shape)
-    names = ["plain", *{2: ["transposed"], 3: ["transposed", "nwc"], 4: ["nhwc"], 5: ["ndhwc"]}.get(rank, [])]
-    names += ["transposed"] if rank > 3 else []
-    names += ["".join(ascii_lowercase[axis] for axis in layout.order), _blocked_tag(layout)]
-    for name in names:
-        if name and Layout.tagged(shape, name) == layout:
+    for name in _likely_tags(layout):
+        if Layout.tagged(layout.shape, name) == layout:
             return name
     if layout.strides is None or not all(isinstance(stride, int) for stride in layout.strides):
         raise ArgumentError(f"the layout {layout.digits} has no name; reorder the array first")
     return f"strides[{','.join(map(str, layout.strides))}]"
 
 
-def _blocked_tag(layout: Layout) -> str:
-    """Every axis's letter, then the digits from the first inner block on, each with its extent."""
-    digits = sorted(
-        (
-            (upper(d.stride), axis, upper(d.extent), place)
-            for axis, ds in enumerate(layout.digits)
-            for place, d in enumerate(ds)
-        ),
-        reverse=True,
-    )
-    padded = [axis for axis, size in enumerate(layout.shape) if layout.padded_shape[axis] != size]
-    is_block = [place > 0 or (axis in padded and len(layout.digits[axis]) == 1) for _, axis, _, place in digits]
-    if not any(is_block):
-        return ""
-    outer, blocks = digits[: is_block.index(True)], digits[is_block.index(True) :]
-    order = dict.fromkeys([*(axis for _, axis, _, _ in outer), *range(len(layout.shape))])
-    letters = "".join(ascii_lowercase[axis] for axis in order)
-    return letters + "".join(f"{extent}{ascii_lowercase[axis]}" for _, axis, extent, _ in blocks)
+def _likely_tags(layout: Layout) -> Iterator[str]:
+    """Several tags can name one layout, so the familiar ones come first."""
+    rank = len(layout.shape)
+    yield from ["plain", *_FAMILIAR.get(rank, ["transposed"] if rank > 1 else [])]
+    if rank:
+        yield "".join(ascii_lowercase[axis] for axis in layout.order)
+    if layout.strides is not None:
+        return
+    if 2 <= rank <= 5:
+        image = "dhw"[5 - rank :]
+        yield from (f"nC{image}{block}c" for block in (16, 8, 4))
+        yield from (f"OI{image}{block}{blocks}" for block in (16, 8) for blocks in (f"i{block}o", f"o{block}i"))
+    digits = [(upper(d.stride), axis, upper(d.extent)) for axis, own in enumerate(layout.digits) for d in own]
+    digits.sort(reverse=True)
+    for outer in reversed(range(len(digits))):  # the fewer inner blocks, the better
+        order = dict.fromkeys([*(axis for _, axis, _ in digits[:outer]), *range(rank)])
+        blocks = "".join(f"{extent}{ascii_lowercase[axis]}" for _, axis, extent in digits[outer:])
+        letters = (ascii_lowercase[axis] for axis in order)
+        yield "".join(letter.upper() if letter in blocks else letter for letter in letters) + blocks
 
 
 def spell_tensor(tensor: Tensor, usual: Tensor) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
 from kgen.errors import ArgumentError, DTypeError, ShapeError, unknown
@@ -13,8 +13,9 @@ from kgen.ir.dtype import DType
 from kgen.ir.index import Index, Var, upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.notation import MAX_ELEMENTS, MAX_RANK, spell_attribute, spell_shape, spell_tensor
-from kgen.ir.stage import Contraction, Stage, tensors_read
-from kgen.ir.tensor import Tensor
+from kgen.ir.stage import Contraction, Point, Stage, Sweep, tensors_read
+from kgen.ir.tensor import Store, Tensor
+from kgen.ir.value import Const
 
 PRECISIONS = ("float32", "tf32")
 RESULT = Tensor.dense((), name="result")  # the default of an output field: "as `results()` gives it"
@@ -25,6 +26,7 @@ class Op(ABC):
     """A frozen dataclass of tensors and attributes. Each tensor takes its field's name."""
 
     name: ClassVar[str]
+    writes_padding: ClassVar[bool] = False  # otherwise extra stages zero the padding of blocked outputs
     precision: str = "float32"
     deterministic: bool = False
 
@@ -51,6 +53,14 @@ class Op(ABC):
         """
         return noise
 
+    def example_range(self, name: str, whole: bool) -> tuple[int, int] | None:
+        """For an integer input such as an index: the `low <= value < high` to draw its noise from."""
+        return None
+
+    def error_scale(self, name: str, expected: HostArray) -> float:
+        """The size of an output's terms, if the example data can't make it one. Errors are judged against it."""
+        return 1.0
+
     @property
     def depth(self) -> int:
         """The number of terms in the longest sum."""
@@ -69,10 +79,7 @@ class Op(ABC):
     def __post_init__(self) -> None:
         if self.precision not in PRECISIONS:
             raise ArgumentError(f"{self.name}: {unknown('precision', self.precision, PRECISIONS)}")
-        for field in fields(self):
-            if isinstance(tensor := getattr(self, field.name), Tensor) and tensor is not RESULT:
-                self.settle(field.name, replace(tensor, name=field.name))
-                _check_limits(self.name, getattr(self, field.name))
+        self._name_tensors()
         for name, usual in self.results().items():
             given: Tensor = getattr(self, name)
             if given is RESULT:
@@ -84,6 +91,12 @@ class Op(ABC):
                 raise DTypeError(f"{self.name}: {name} is {given.dtype.value}, but the result is {usual.dtype.value}")
             elif given.layout.may_repeat:
                 raise ShapeError(f"{self.name}: elements of {name} may share memory; pass an array without overlap")
+
+    def _name_tensors(self) -> None:
+        for field in fields(self):
+            if isinstance(tensor := getattr(self, field.name), Tensor) and tensor is not RESULT:
+                self.settle(field.name, replace(tensor, name=field.name))
+                _check_limits(self.name, getattr(self, field.name))
 
     @property
     def converts(self) -> bool:
@@ -116,7 +129,9 @@ class Op(ABC):
 
     @cached_property
     def _lowered(self) -> dict[str, Sequence[Stage]]:
-        return self.lowerings()
+        padded = () if self.writes_padding else self.outputs.values()
+        clearing = [sweep for tensor in padded for sweep in _padding_cleared(tensor)]
+        return {name: [*stages, *clearing] for name, stages in self.lowerings().items()}
 
     @property
     def lowering_names(self) -> list[str]:
@@ -179,6 +194,18 @@ class Op(ABC):
 
     def __str__(self) -> str:
         return self.text
+
+
+def _padding_cleared(tensor: Tensor) -> Iterator[Sweep]:
+    """One sweep for each padded axis, over the slab that the sweeps before it leave."""
+    shape, padded = tensor.shape, tensor.layout.padded_shape
+
+    def clear(axis: int, at: Point) -> Store:
+        return tensor.store(*at[:axis], at[axis] + shape[axis], *at[axis + 1 :], value=Const(tensor.dtype.compute, 0))
+
+    for axis in range(tensor.rank):
+        if padded[axis] != shape[axis]:
+            yield Sweep.map((*shape[:axis], padded[axis] - shape[axis], *padded[axis + 1 :]), partial(clear, axis))
 
 
 def _check_limits(op: str, tensor: Tensor) -> None:

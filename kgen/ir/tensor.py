@@ -50,12 +50,16 @@ class Tensor:
     def bytes(self) -> Size:
         return self.layout.span * self.dtype.size
 
+    def contains(self, *coordinates: Size) -> Index:
+        """The condition that coordinates lie inside the shape."""
+        inside = Index() if 0 in self.shape else ALWAYS
+        for coordinate, extent in zip(map(as_index, coordinates), self.shape, strict=True):
+            inside &= (coordinate >= 0) & (coordinate < extent)
+        return inside
+
     def load(self, *coordinates: Size, outside: float | None = None) -> Value:
         """One element. With `outside`, coordinates may leave the shape and then give that number."""
-        guard = Index() if 0 in self.shape else ALWAYS
-        if outside is not None:
-            for coordinate, extent in zip(map(as_index, coordinates), self.shape, strict=True):
-                guard &= (coordinate >= 0) & (coordinate < extent)
+        guard = ALWAYS if outside is None and 0 not in self.shape else self.contains(*coordinates)
         compute = self.dtype.compute
         anywhere = Load(compute, self, self.dtype, Index(), ALWAYS, Const(compute, outside or 0))
         return anywhere.at(self.layout.offset(coordinates), guard)

@@ -1,7 +1,8 @@
-"""Convolution, forward, as an implicit matrix product."""
+"""Convolution, forward, as an implicit matrix product, and what its three passes share."""
 
 import math
-from collections.abc import Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -10,29 +11,102 @@ from typing import Any
 import numpy as np
 
 from kgen.errors import ArgumentError, ShapeError
-from kgen.ir.index import upper
+from kgen.ir.index import Size, upper
 from kgen.ir.interpret import HostArray
-from kgen.ir.layout import Layout
-from kgen.ir.op import RESULT, Op
+from kgen.ir.op import RESULT
 from kgen.ir.stage import Contraction, Point, Stage
-from kgen.ir.tensor import Store, Tensor
+from kgen.ir.tensor import Tensor
 from kgen.ir.value import Value
-from kgen.ops.activation import ACTIVATIONS, activation_name
-from kgen.ops.checks import FLOATS, require_dtype, require_same_dtype
-from kgen.ops.window import Padding, PerAxis, Window
+from kgen.ops.epilogue import Epilogue
+from kgen.ops.products import ForwardProduct, ProductOp
+from kgen.ops.window import Padding, PerAxis, Window, laid_out_like, require_images
+
+Shape = tuple[Size, ...]
+_BAND_ELEMENTS = 2**21  # of unfolded patches at a time, in a reference
+
+
+class ConvPass(ProductOp):
+    """A subclass declares these as fields, after its tensors."""
+
+    stride: PerAxis
+    padding: Padding
+    dilation: PerAxis
+    groups: int
+
+    @property
+    @abstractmethod
+    def shapes(self) -> tuple[Shape, Shape]:
+        """Those of the forward pass's x and w."""
+
+    @cached_property
+    def sliding(self) -> Window:
+        return Window.of(self.name, self.shapes[1][2:], self.stride, self.padding, self.dilation)
+
+    @cached_property
+    def y_shape(self) -> Shape:
+        x, w = self.shapes
+        return (x[0], w[0], *self.sliding.output_shape(self.name, x[2:]))
+
+    @property
+    def per_group(self) -> tuple[Size, Size]:
+        """Features and channels."""
+        w = self.shapes[1]
+        return w[0] // self.groups, w[1]
+
+    @property
+    def flops(self) -> int:
+        return 2 * math.prod(map(upper, (*self.y_shape, *self.shapes[1][1:])))
+
+    def check_geometry(self, features: Size) -> None:
+        first, second = self.factors
+        require_images(self.name, first)
+        if second.rank != first.rank:
+            raise ShapeError(
+                f"{self.name}: {first.name} {first.shape} and {second.name} {second.shape} must have as many axes; pass "
+                "images as (batch, channels, *image) and w as (features, channels / groups, *window)"
+            )
+        if not isinstance(self.groups, Integral) or self.groups < 1 or features % int(self.groups) != 0:
+            raise ArgumentError(
+                f"{self.name}: groups={self.groups!r} must be a whole number that divides the {features} features"
+            )
+        self.settle("groups", int(self.groups))
+        for name, value in self.sliding.canonical().items():
+            self.settle(name, value)
+
+    def require_gradient(self, dy: Tensor) -> None:
+        if dy.shape != self.y_shape:
+            x, w = self.shapes
+            raise ShapeError(
+                f"{self.name}: dy has shape {dy.shape}, but x {x} and w {w} give {self.y_shape}; "
+                "pass the forward call's shapes, stride, padding, dilation and groups"
+            )
+
+    def bands(self, patches: HostArray, y: HostArray) -> Iterator[tuple[HostArray, HostArray]]:
+        """For references: views of one image's patches and output, a few rows at a time to save memory."""
+        rows, others = y.shape[1], [slice(None)] * (y.ndim - 2)
+        height = max(1, _BAND_ELEMENTS * rows // max(patches.size, 1))
+        for top in range(0, rows if patches.size and y.size else 0, height):
+            band = (..., slice(top, top + height), *others)
+            yield patches[band], y[band]
+
+    def by_group(self, array: HostArray, trailing: int) -> HostArray:
+        """For references: one matrix per group, with the last `trailing` axes as its columns."""
+        rows, columns = math.prod(array.shape[:-trailing]), math.prod(array.shape[-trailing:])
+        return array.reshape(self.groups, rows // self.groups, columns)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Conv(Op):
-    """out[b, f, p] = activation(bias[f] + sum over c, r of x[b, c, p*stride + r*dilation - padding] * w[f, c, r])
+class Conv(ConvPass, ForwardProduct):
+    """out[b, f, p] = activation(bias[f] + scale[f] * sum over c, r of x[b, c, q] * w[f, c, r])
 
-    p and r have one to three axes, and c runs over the channels of f's group.
+    q is p*stride + r*dilation - padding. p and r have one to three axes, and c runs over the channels of f's group.
     """
 
     name = "conv"
     x: Tensor
     w: Tensor
     bias: Tensor | None = None
+    scale: Tensor | None = None
     out: Tensor = RESULT
     stride: PerAxis = 1
     padding: Padding = 0
@@ -40,48 +114,40 @@ class Conv(Op):
     groups: int = 1
     activation: str = "identity"
 
-    @cached_property
-    def window(self) -> Window:
-        return Window.of(self.name, self.w.shape[2:], self.stride, self.padding, self.dilation)
+    @property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.x, self.w
+
+    @property
+    def shapes(self) -> tuple[Shape, Shape]:
+        return self.x.shape, self.w.shape
+
+    @property
+    def terms(self) -> int:
+        return math.prod(map(upper, self.w.shape[1:]))
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self.out, self.scale, self.bias, self.activation, image_axes=self.x.rank - 2)
 
     def results(self) -> dict[str, Tensor]:
-        x, w, groups = self.x, self.w, self.groups
-        self.settle("activation", activation_name(self.name, self.activation))
-        require_dtype(self.name, FLOATS, x, w, self.bias)
-        require_same_dtype(self.name, x, w)
-        if not 3 <= x.rank <= 5 or w.rank != x.rank:
-            raise ShapeError(
-                f"conv: x {x.shape} and w {w.shape} must both have 3, 4 or 5 axes; "
-                "pass x as (batch, channels, *image) and w as (features, channels / groups, *window)"
-            )
-        if not isinstance(groups, Integral) or groups < 1 or w.shape[0] % int(groups) != 0:
-            raise ArgumentError(
-                f"conv: groups={groups!r} must be a whole number that divides w's {w.shape[0]} features"
-            )
-        self.settle("groups", int(groups))
+        x, w, dtype = self.x, self.w, self.result_dtype()
+        self.check_geometry(w.shape[0] if w.rank else 0)
         if x.shape[1] != w.shape[1] * self.groups:
             raise ShapeError(
-                f"conv: x {x.shape} has {x.shape[1]} channels but w {w.shape} with groups={groups} expects "
-                f"{w.shape[1] * self.groups}; pass x as (batch, channels, *image), as a transposed view if it is channels-last"
+                f"conv: x {x.shape} has {x.shape[1]} channels but w {w.shape} with groups={self.groups} expects "
+                f"{w.shape[1] * self.groups}; pass x as (batch, channels, *image), "
+                "as a transposed view if it is channels-last"
             )
-        if self.bias and self.bias.shape != w.shape[:1]:
-            raise ShapeError(f"conv: bias has shape {self.bias.shape}; pass one value per feature, {w.shape[:1]}")
-        for name, value in self.window.canonical().items():
-            self.settle(name, value)
-        shape = (x.shape[0], w.shape[0], *self.window.output_shape(self.name, x.shape[2:]))
-        return {"out": Tensor(x.dtype, Layout.tagged(shape, "channels_last" if is_channels_last(x) else "plain"))}
+        self.require_per_feature()
+        return {"out": Tensor(dtype, laid_out_like(x, self.y_shape))}
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         batch, _, *image = self.out.shape
-        features, channels = self.w.shape[0] // self.groups, self.w.shape[1]
+        features, channels = self.per_group
 
         def pixel(g: Point, m: Point, k: Point) -> Value:
-            return self.x.load(m[0], g[0] * channels + k[0], *self.window.source(m[1:], k[1:]), outside=0)
-
-        def store(g: Point, m: Point, n: Point, total: Value) -> Store:
-            feature = g[0] * features + n[0]
-            value = total + self.bias.load(feature) if self.bias else total
-            return self.out.store(m[0], feature, *m[1:], value=ACTIVATIONS[self.activation].formula(value))
+            return self.x.load(m[0], g[0] * channels + k[0], *self.sliding.source(m[1:], k[1:]), outside=0)
 
         product = Contraction.of(
             g=[self.groups],
@@ -90,39 +156,16 @@ class Conv(Op):
             k=self.w.shape[1:],
             a=pixel,
             b=lambda g, k, n: self.w.load(g[0] * features + n[0], *k),
-            store=store,
+            store=lambda g, m, n, total: self.epilogue.store((m[0], g[0] * features + n[0], *m[1:]), total),
         )
         return {"direct": [product]}
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
-        out = np.empty([int(size) for size in self.out.shape])
-        spatial, pixels = out.ndim - 2, math.prod(out.shape[2:])
-        filters = data["w"].reshape(self.groups, out.shape[1] // self.groups, self.depth)
-        for image, result in zip(data["x"], out, strict=True):
-            patches = np.moveaxis(self.window.patches(image[None])[0], range(1, spatial + 1), range(-spatial, 0))
-            sums = (filters @ patches.reshape(self.groups, self.depth, pixels)).reshape(len(result), pixels)
-            sums = sums + data["bias"][:, None] if self.bias else sums
-            result[...] = ACTIVATIONS[self.activation].reference(sums).reshape(result.shape)
-        return {"out": out}
-
-    def example(self, name: str, noise: HostArray, whole: bool) -> HostArray:
-        return noise / max(self.depth, 1) ** 0.5 if name == "w" and not whole else noise
-
-    @property
-    def depth(self) -> int:
-        return math.prod(map(upper, self.w.shape[1:]))
-
-    @property
-    def is_exact(self) -> bool:
-        return ACTIVATIONS[self.activation].is_exact
-
-    @property
-    def sums_are_exact(self) -> bool:
-        return True
-
-
-def is_channels_last(images: Tensor) -> bool:
-    """Whether channels lie closer together than pixels do."""
-    channels, *pixels = ([abs(upper(digit.stride)) for digit in digits] for digits in images.layout.digits[1:])
-    steps = [step for axis in pixels for step in axis]
-    return bool(channels and steps) and 0 < max(channels) < min(steps)
+        sums, rank = np.zeros([int(size) for size in self.out.shape]), self.x.rank - 2
+        filters = self.by_group(data["w"].astype(np.float64, copy=False), rank + 1)
+        inside, patches = self.sliding.canvas(self.x.shape[1:])
+        for image, y in zip(data["x"], sums, strict=True):
+            inside[...] = image
+            for unfolded, band in self.bands(patches, y):
+                band[...] = (filters @ self.by_group(unfolded, rank)).reshape(band.shape)
+        return self.epilogue.reference(sums, data)

@@ -7,38 +7,51 @@ from typing import Any
 import numpy as np
 
 from kgen.errors import ArgumentError, ShapeError
-from kgen.ir.dtype import DType
 from kgen.ir.index import upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.notation import parse_extent, spell_extent, spell_shape
-from kgen.ir.op import RESULT, Op
-from kgen.ir.stage import Contraction, Point, Stage
-from kgen.ir.tensor import Store, Tensor
-from kgen.ir.value import Scalar, Value
-from kgen.ops.activation import ACTIVATIONS, activation_name
-from kgen.ops.checks import FLOATS, broadcast, require_dtype, require_same_dtype
+from kgen.ir.op import RESULT
+from kgen.ir.stage import Contraction, Stage
+from kgen.ir.tensor import Tensor
+from kgen.ops.checks import broadcast
+from kgen.ops.epilogue import Epilogue
+from kgen.ops.products import ForwardProduct
 
 
 @dataclass(frozen=True, kw_only=True)
-class Matmul(Op):
-    """out[..., m, n] = activation(alpha * sum over k of a[..., m, k] * b[..., k, n] + beta * out + bias)
+class Matmul(ForwardProduct):
+    """out[..., m, n] = activation(alpha * scale * sum over k of a[..., m, k] * b[..., k, n] + beta * out + bias)
 
-    alpha and beta are run-time scalars. The field `beta` says whether that term is there at all.
+    alpha and beta are run-time scalars, and only for floats. The field `beta` says whether that term is there at all.
     """
 
     name = "matmul"
     a: Tensor
     b: Tensor
     bias: Tensor | None = None
+    scale: Tensor | None = None
     out: Tensor = RESULT
     beta: bool = False
     activation: str = "identity"
 
+    @property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.a, self.b
+
+    @property
+    def terms(self) -> int:
+        return upper(self.a.shape[-1])
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(
+            self.out, self.scale, self.bias, self.activation, accumulate=self.beta, has_scalars=not self.is_8_bit
+        )
+
     def results(self) -> dict[str, Tensor]:
-        a, b, bias = self.a, self.b, self.bias
-        self.settle("activation", activation_name(self.name, self.activation))
-        require_dtype(self.name, FLOATS, a, b, bias)
-        require_same_dtype(self.name, a, b)
+        a, b, dtype = self.a, self.b, self.result_dtype()
+        if self.beta and self.is_8_bit:
+            raise ArgumentError(f"matmul: a is {a.dtype.value}, and an 8-bit product takes no beta; leave it at 0")
         if min(a.rank, b.rank) < 2:
             raise ShapeError(f"matmul: a {a.shape} and b {b.shape} need at least two axes each")
         if a.shape[-1] != b.shape[-2]:
@@ -47,27 +60,17 @@ class Matmul(Op):
                 "pass a as (..., m, k) and b as (..., k, n)"
             )
         shape = (*broadcast("matmul: the batch axes", a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
-        if bias and (
-            bias.rank > len(shape) or any(x not in (1, y) for x, y in zip(bias.shape[::-1], shape[::-1], strict=False))
-        ):
-            raise ShapeError(
-                f"matmul: bias {bias.shape} doesn't broadcast to the result {shape}; "
-                f"pass ({shape[-1]},) for one per column or ({shape[-2]}, 1) for one per row"
-            )
-        return {"out": Tensor.dense(shape, a.dtype)}
+        for tensor in filter(None, (self.bias, self.scale)):
+            pairs = zip(tensor.shape[::-1], shape[::-1], strict=False)
+            if tensor.rank > len(shape) or any(own not in (1, wanted) for own, wanted in pairs):
+                raise ShapeError(
+                    f"matmul: {tensor.name} {tensor.shape} doesn't broadcast to the result {shape}; "
+                    f"pass ({shape[-1]},) for one per column or ({shape[-2]}, 1) for one per row"
+                )
+        return {"out": Tensor.dense(shape, dtype)}
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         *batch, rows, columns = self.out.shape
-
-        def store(g: Point, m: Point, n: Point, total: Value) -> Store:
-            at = (*g, *m, *n)
-            value = Scalar(DType.F32, "alpha") * total
-            if self.beta:
-                value += Scalar(DType.F32, "beta") * self.out.load(*at)
-            if self.bias:
-                value += self.bias.broadcast_load(*at)
-            return self.out.store(*at, value=ACTIVATIONS[self.activation].formula(value))
-
         product = Contraction.of(
             g=batch,
             m=[rows],
@@ -75,35 +78,15 @@ class Matmul(Op):
             k=[self.a.shape[-1]],
             a=lambda g, m, k: self.a.broadcast_load(*g, *m, *k),
             b=lambda g, k, n: self.b.broadcast_load(*g, *k, *n),
-            store=store,
+            store=lambda g, m, n, total: self.epilogue.store((*g, *m, *n), total),
         )
         return {"direct": [product]}
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
-        out = data["alpha"] * np.matmul(data["a"], data["b"])
-        if self.beta:
-            out += data["beta"] * data["out"]
-        if self.bias:
-            out += data["bias"]
-        return {"out": ACTIVATIONS[self.activation].reference(out)}
+        return self.epilogue.reference(np.matmul(data["a"], data["b"], dtype=np.float64), data)
 
     def example_scalars(self) -> dict[str, float]:
         return {"alpha": 0.5, "beta": -2.0}
-
-    def example(self, name: str, noise: HostArray, whole: bool) -> HostArray:
-        return noise * (2 / max(self.depth, 1) ** 0.5) if name == "b" and not whole else noise
-
-    @property
-    def depth(self) -> int:
-        return upper(self.a.shape[-1])
-
-    @property
-    def is_exact(self) -> bool:
-        return ACTIVATIONS[self.activation].is_exact
-
-    @property
-    def sums_are_exact(self) -> bool:
-        return True
 
     shorthand_keys = ("m", "n", "k", "batch", "alpha")
 
@@ -116,6 +99,8 @@ class Matmul(Op):
             ("b", (*batch, k, n), ""),
             ("bias", (n,), "col"),
             ("bias", (m, 1), "row"),
+            ("scale", (n,), "col"),
+            ("scale", (m, 1), "row"),
         ):
             spelt, *details = pairs.get(name, "").split(":")
             if spelt == spell_shape(shape):
@@ -144,11 +129,10 @@ class Matmul(Op):
                 pairs[name] = ":".join(["x".join(batch + shape(*keys)), *parts])
             elif any(sizes.get(key, size) != size for key, size in zip(keys[::-1], own.split("x")[::-1], strict=False)):
                 raise ShapeError(f"{name}={own} disagrees with {' '.join(f'{k}={v}' for k, v in sizes.items())}")
-        if pairs.get("bias") == "none":
-            del pairs["bias"]
-        if "bias" in pairs:
-            words = {"col": lambda: shape("n")[0], "row": lambda: f"{shape('m')[0]}x1"}
-            pairs["bias"] = ":".join(words[part]() if part in words else part for part in pairs["bias"].split(":"))
+        words = {"col": lambda: shape("n")[0], "row": lambda: f"{shape('m')[0]}x1"}
+        for name in ("bias", "scale"):
+            if (given := pairs.pop(name, "none")) != "none":
+                pairs[name] = ":".join(words[part]() if part in words else part for part in given.split(":"))
         return pairs
 
 

@@ -10,12 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kgen.errors import ArgumentError, ShapeError
-from kgen.ir.index import Index, Size, as_index, as_size
+from kgen.ir.index import Index, Size, as_index, as_size, upper
 from kgen.ir.interpret import HostArray
+from kgen.ir.layout import Layout
 from kgen.ir.notation import spell_attribute
+from kgen.ir.tensor import Tensor
 
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
+_CHANNEL_BLOCKS = (16, 8, 4, 32)
 
 
 @dataclass(frozen=True)
@@ -35,9 +38,9 @@ class Window:
         pairs = [_entries(op, "padding", entry, 2) for entry in _entries(op, "padding", padding, rank)]
         return Window(
             tuple(map(int, size)),
-            _integers(op, "stride", _entries(op, "stride", stride, rank), 1),
+            per_axis(op, "stride", stride, rank),
             tuple((begin, end) for begin, end in (_integers(op, "padding", pair, None) for pair in pairs)),
-            _integers(op, "dilation", _entries(op, "dilation", dilation, rank), 1),
+            per_axis(op, "dilation", dilation, rank),
         )
 
     @property
@@ -53,23 +56,63 @@ class Window:
             )
         return tuple(as_size((e - r) // s + 1) for e, r, s in zip(padded, self.reach, self.stride, strict=True))
 
-    def source(self, position: Sequence[Index], tap: Sequence[Index]) -> list[Index]:
+    def source(self, position: Sequence[Index], tap: Sequence[Size]) -> list[Index]:
         axes = zip(position, tap, self.stride, self.dilation, self.padding, strict=True)
         return [p * stride + r * dilation - begin for p, r, stride, dilation, (begin, _) in axes]
 
-    def patches(self, images: HostArray, fill: float = 0) -> HostArray:
-        """For references: (batch, channels, *image) as (batch, channels, *output, *taps)."""
-        widths = [(0, 0), (0, 0), *((max(begin, 0), max(end, 0)) for begin, end in self.padding)]
-        crop = [slice(max(-begin, 0), min(end, 0) or None) for begin, end in self.padding]
-        padded = np.pad(images, widths, constant_values=fill)[(..., *crop)]
-        axes: Any = tuple(range(2, images.ndim))
-        windows = np.lib.stride_tricks.sliding_window_view(padded, self.reach, axes)
-        return np.asarray(windows[(..., *(slice(None, None, step) for step in self.stride + self.dilation))])
+    def canvas(self, shape: Sequence[Size], fill: float = 0) -> tuple[HostArray, HostArray]:
+        """For references: two views of one padded image, as (channels, *image) and as (channels, *taps, *output)."""
+        channels, *image = map(int, shape)
+        axes = list(zip(image, self.padding, strict=True))
+        padded = np.full([channels, *(size + max(begin, 0) + max(end, 0) for size, (begin, end) in axes)], float(fill))
+        inside = padded[(..., *(slice(max(begin, 0), max(begin, 0) + size) for size, (begin, _) in axes))]
+        cropped = padded[(..., *(slice(max(-begin, 0), min(end, 0) or None) for begin, end in self.padding))]
+        spatial: Any = tuple(range(1, padded.ndim))
+        windows = np.lib.stride_tricks.sliding_window_view(cropped, self.reach, spatial, writeable=True)
+        patches = windows[(..., *(slice(None, None, step) for step in self.stride + self.dilation))]
+        return inside, np.moveaxis(patches, spatial, range(-len(image), 0))
+
+    def scatter(self, shares: HostArray, patches: HostArray) -> None:
+        """For references: add to a canvas's patches, a tap at a time because they overlap."""
+        for tap in np.ndindex(self.size):
+            patches[:, *tap] += shares[:, *tap]
 
     def canonical(self) -> dict[str, Any]:
         """Stride, padding and dilation as an op's fields: one number wherever that says it all."""
         fields: dict[str, Any] = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
-        return {name: int(np.ravel(v)[0]) if len(set(np.ravel(v))) == 1 else v for name, v in fields.items()}
+        return {name: shortest(value) for name, value in fields.items()}
+
+
+def shortest(entries: Any) -> Any:
+    """One number in place of entries that are all the same."""
+    numbers = set(np.ravel(entries).tolist())
+    return numbers.pop() if len(numbers) == 1 else entries
+
+
+def per_axis(op: str, name: str, given: Any, rank: int, least: int = 1) -> tuple[int, ...]:
+    return _integers(op, name, _entries(op, name, given, rank), least)
+
+
+def require_images(op: str, images: Tensor) -> None:
+    if not 3 <= images.rank <= 5:
+        raise ShapeError(
+            f"{op}: {images.name} has shape {images.shape}; pass it as (batch, channels, *image), with 1 to 3 image axes"
+        )
+
+
+def laid_out_like(images: Tensor, shape: Sequence[Size]) -> Layout:
+    """Blocked by channels or channels-last if `images` is, and otherwise plain."""
+    for block in _CHANNEL_BLOCKS if images.layout.strides is None else ():
+        if images.layout == Layout.dense(images.shape, blocks=[(1, block)]):
+            return Layout.dense(shape, blocks=[(1, block)])
+    return Layout.tagged(shape, "channels_last" if is_channels_last(images) else "plain")
+
+
+def is_channels_last(images: Tensor) -> bool:
+    """Whether neighbouring channels lie closer together than neighbouring pixels do."""
+    channels, *pixels = ([abs(upper(digit.stride)) for digit in digits] for digits in images.layout.digits[1:])
+    steps = [step for axis in pixels for step in axis]
+    return bool(channels and steps) and 0 < min(channels) < min(steps)
 
 
 def _entries(op: str, name: str, given: Any, count: int) -> tuple[Any, ...]:
@@ -81,7 +124,8 @@ def _entries(op: str, name: str, given: Any, count: int) -> tuple[Any, ...]:
 
 
 def _integers(op: str, name: str, entries: tuple[Any, ...], least: int | None) -> tuple[int, ...]:
+    bound = "" if least is None else f" of at least {least}"
     for entry in entries:
         if not isinstance(entry, Integral) or (least is not None and int(entry) < least):
-            raise ArgumentError(f"{op}: {name} is {entry!r}; pass a whole number{' of at least 1' if least else ''}")
+            raise ArgumentError(f"{op}: {name} is {entry!r}; pass a whole number{bound}")
     return tuple(map(int, entries))

@@ -6,7 +6,7 @@ normal noise the error must stay near that of a plain float32 sum, which catches
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -59,7 +59,8 @@ def make_case(op: Op, whole: bool, seed: int = 0) -> Case:
         poison = np.nan if tensor.dtype.is_float else _SENTINEL + 1
         memory[name] = _filled(tensor, _SENTINEL if name in op.outputs else poison)
         if name in op.inputs:
-            host.place(span(memory[name], tensor), tensor, op.example(name, _noise(random, tensor, whole), whole))
+            noise = _noise(random, tensor, whole, op.example_range(name, whole))
+            host.place(span(memory[name], tensor), tensor, op.example(name, noise, whole))
             stored = host.elements(span(memory[name], tensor), tensor)  # as rounded to the dtype
             data[name] = stored.astype(np.float64) if tensor.dtype.is_float else stored.copy()
         else:
@@ -71,23 +72,42 @@ def make_case(op: Op, whole: bool, seed: int = 0) -> Case:
 
 
 def _filled(tensor: Tensor, number: float) -> HostArray:
+    """Gaps and the padding of a blocked layout hold the number too."""
     return np.full((int(tensor.layout.span) // GUARD + 4) * GUARD, number, tensor.dtype.numpy)
 
 
-def _noise(random: np.random.Generator, tensor: Tensor, whole: bool) -> HostArray:
+def _noise(random: np.random.Generator, tensor: Tensor, whole: bool, limits: tuple[int, int] | None) -> HostArray:
     shape, dtype = tuple(map(int, tensor.shape)), tensor.dtype
     if dtype is DType.BOOL:
         return np.asarray(random.random(shape) < 0.5)
+    if limits is not None:
+        return random.integers(*limits, shape, dtype.numpy)
     if whole or not dtype.is_float:
         return random.integers(0 if dtype.numpy.kind == "u" else -2, 3, shape, np.int8)
     return random.standard_normal(shape, np.float32)
 
 
 def _expected(op: Op, tensor: Tensor, result: HostArray, whole: bool) -> Expected:
-    memory = _filled(tensor, _SENTINEL)
-    host.place(span(memory, tensor), tensor, result)
-    if not tensor.dtype.is_float or (whole and op.is_exact):
-        return Expected(memory, 0, 0)
+    is_exact, result = whole and op.is_exact, np.asarray(result)
     terms = 0 if whole and op.sums_are_exact else op.depth
     error = _SUM_ERROR * _UNIT * math.sqrt(terms + 16) + (_TF32_ERROR if terms and op.precision == "tf32" else 0)
-    return Expected(memory, error, error + float(ml_dtypes.finfo(tensor.dtype.numpy).eps))
+    if tensor.dtype.is_float and not is_exact:
+        last_place = float(ml_dtypes.finfo(tensor.dtype.numpy).eps)
+        return Expected(_on_exit(tensor, result), error * op.error_scale(tensor.name, result), error + last_place)
+    if tensor.dtype.numpy.kind in "iu" and result.dtype.kind == "f":
+        limits = np.iinfo(tensor.dtype.numpy)
+        result = np.clip(result, limits.min, limits.max)
+        if not is_exact and np.any(result != np.rint(result)):
+            # Near a tie either neighbour is right, so compare with the number before it is rounded.
+            unrounded = _on_exit(replace(tensor, dtype=DType.F32), result)
+            return Expected(unrounded, 0.5 + error * op.error_scale(tensor.name, result), error)
+        result = np.rint(result)
+    return Expected(_on_exit(tensor, result), 0, 0)
+
+
+def _on_exit(tensor: Tensor, result: HostArray) -> HostArray:
+    memory = _filled(tensor, _SENTINEL)
+    if tensor.layout.padded_shape != tensor.shape:
+        host.place(span(memory, tensor), replace(tensor, layout=tensor.layout.with_padding), np.asarray(0))
+    host.place(span(memory, tensor), tensor, result)
+    return memory

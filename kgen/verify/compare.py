@@ -37,7 +37,7 @@ class Compare(Op):
         def formula(at: Point, row: Row) -> Store:
             got, expected = self.got.load(*at, *row.position), self.expected.load(*at, *row.position)
             passes = apply("eq", got, expected)
-            if got.dtype.is_float:
+            if expected.dtype.is_float:
                 allowed = Scalar(DType.F32, "absolute") + Scalar(DType.F32, "relative") * apply("abs", expected)
                 passes |= (apply("abs", got - expected) <= allowed) & (allowed < np.inf)
             return self.counts.store(*at, value=row.sums(where(passes, 0, 1))[0])
@@ -60,14 +60,14 @@ def count_mismatches(got: Array, wanted: Array, expected: Expected) -> int:
     counts = Array.empty(stream, Tensor.dense((rows,), DType.S32))
     counts.fill_bytes(1)  # a comparison that never ran must not pass
     scalars = {"absolute": expected.absolute, "relative": expected.relative, "extent_rows": rows}
-    _comparer(stream, got.tensor.dtype).run(
+    _comparer(stream, got.tensor.dtype, wanted.tensor.dtype).run(
         stream, {"got": got, "expected": wanted, "counts": counts}, scalars, [counts]
     )
     return int(counts.numpy().sum())
 
 
 @lru_cache(maxsize=32)
-def _comparer(stream: Stream, dtype: DType) -> Executable:
+def _comparer(stream: Stream, *dtypes: DType) -> Executable:
     """The length is a run-time extent, so one build serves every problem."""
-    memory = Tensor.dense((runtime_extent("extent_rows", 2**28), GUARD), dtype)
-    return Executable(planner(Compare(got=memory, expected=memory), stream.device.target).plan(), stream)
+    got, expected = (Tensor.dense((runtime_extent("extent_rows", 2**28), GUARD), dtype) for dtype in dtypes)
+    return Executable(planner(Compare(got=got, expected=expected), stream.device.target).plan(), stream)

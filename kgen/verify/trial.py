@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kgen.errors import CheckError, DeviceError
+from kgen.ir.dtype import as_dtype
 from kgen.ir.interpret import HostArray, offsets
 from kgen.ir.op import Op
 from kgen.ir.tensor import Tensor
@@ -55,8 +56,8 @@ class Trial:
         require_room(self.op, stream)
         self.stream, self.scalars = stream, {**self.op.example_scalars(), **numbers}
         self.cases = cases or make_cases(self.op)
-        self._initial = [{name: self._upload(name, memory) for name, memory in c.memory.items()} for c in self.cases]
-        self._wanted = [{name: self._upload(name, e.memory) for name, e in c.expected.items()} for c in self.cases]
+        self._initial = [{name: self._upload(memory) for name, memory in c.memory.items()} for c in self.cases]
+        self._wanted = [{name: self._upload(e.memory) for name, e in c.expected.items()} for c in self.cases]
         self._outputs = {name: Array.empty(stream, self._initial[0][name].tensor) for name in self.op.outputs}
         self._arguments = [
             {n: self._inside(n, a) for n, a in (memory | self._outputs).items()} for memory in self._initial
@@ -92,12 +93,16 @@ class Trial:
         self.stream.finish()
         return (time.perf_counter() - start) / runs
 
+    def results(self) -> dict[str, HostArray]:
+        """The outputs of the last run."""
+        return {n: host.elements(span(self._outputs[n].numpy(), t), t) for n, t in self.op.outputs.items()}
+
     @property
     def _extents(self) -> dict[str, int]:
         return {name: number for name, number in self.scalars.items() if isinstance(number, int)}
 
-    def _upload(self, name: str, memory: HostArray) -> Array:
-        return Array.uploaded(self.stream, Tensor.dense(memory.shape, self.op.tensors[name].dtype), memory)
+    def _upload(self, memory: HostArray) -> Array:
+        return Array.uploaded(self.stream, Tensor.dense(memory.shape, as_dtype(memory.dtype)), memory)
 
     def _inside(self, name: str, memory: Array) -> Array:
         tensor = self.op.tensors[name]
@@ -112,6 +117,10 @@ def _mismatches(tensor: Tensor, got: HostArray, expected: Expected) -> str:
         allowed = expected.absolute + expected.relative * abs(float(theirs))
         lines.append(f"  {tensor.name}{at.tolist()} is {mine!s}, not {theirs!s} within {allowed:.2g}")
     span(wrong, tensor)[offsets(tensor)] = False
+    with_padding = offsets(replace(tensor, layout=tensor.layout.with_padding))
+    if count := np.count_nonzero(span(wrong, tensor)[with_padding]):
+        lines.append(f"  {count} elements in the padding of {tensor.name} are not zero")
+    span(wrong, tensor)[with_padding] = False
     origin = lead(tensor) - int(tensor.layout.bounds[0])
     lines += [
         f"  a stray write at offset {at - origin}, outside {tensor.name}" for at in np.flatnonzero(wrong)[:_SHOWN]

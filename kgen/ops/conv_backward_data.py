@@ -1,0 +1,168 @@
+"""The gradient of a convolution's input, by stride phase, so that no product is of a zero between samples."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from kgen.ir.index import ALWAYS, Index, upper
+from kgen.ir.interpret import HostArray
+from kgen.ir.op import RESULT
+from kgen.ir.stage import Contraction, Point, Stage, Sweep
+from kgen.ir.tensor import Store, Tensor
+from kgen.ir.value import Const, Value
+from kgen.ops.conv import ConvPass, Shape
+from kgen.ops.epilogue import Epilogue
+from kgen.ops.window import Padding, PerAxis, laid_out_like, per_axis, shortest
+
+
+@dataclass(frozen=True)
+class Comb:
+    """One axis of a convolution, seen from its input. Only every `period`th tap meets a given pixel.
+
+    A pixel's phase is the first tap that meets it. Pixels of one phase lie a stride apart.
+    """
+
+    pixels: int
+    size: int
+    stride: int
+    dilation: int
+    begin: int
+
+    @property
+    def period(self) -> int:
+        return self.stride // math.gcd(self.stride, self.dilation)
+
+    def classes(self) -> list["Phases"]:
+        """The first phases get one tap more than the others do."""
+        taps, longer = divmod(self.size, self.period)
+        both = (Phases(self, range(longer), taps + 1), Phases(self, range(longer, self.period), taps))
+        return [phases for phases in both if phases.which and phases.taps]
+
+    def meets(self, pixel: Index) -> Index:
+        """Whether a pixel has a phase at all."""
+        common, place = self.stride // self.period, pixel + self.begin
+        phase = place // common * pow(self.dilation // common, -1, self.period) % self.period
+        return (place % common < 1) & (phase < self.size)
+
+
+@dataclass(frozen=True)
+class Phases:
+    """Phases with as many taps each. They read the same elements of dy, so they are columns of one product."""
+
+    comb: Comb
+    which: range
+    taps: int
+
+    @cached_property
+    def samples(self) -> range:
+        """The positions in dy from which some phase's first tap is inside the image."""
+        comb = self.comb
+        first, last = (phase * comb.dilation - comb.begin for phase in (self.which[0], self.which[-1]))
+        return range(-(last // comb.stride), (comb.pixels - 1 - first) // comb.stride + 1)
+
+    def pixel(self, sample: Index, phase: Index) -> Index:
+        comb = self.comb
+        return (sample + self.samples.start) * comb.stride + (phase + self.which.start) * comb.dilation - comb.begin
+
+    def tap(self, phase: Index, turn: Index) -> Index:
+        return phase + self.which.start + turn * self.comb.period
+
+    def source(self, sample: Index, turn: Index) -> Index:
+        return sample + self.samples.start - turn * (self.comb.period * self.comb.dilation // self.comb.stride)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvBackwardData(ConvPass):
+    """dx[b, c, q] = sum of dy[b, f, p] * w[f, c, r] over all f, p and r with q = p*stride + r*dilation - padding
+
+    `image` is the size of dx's image, which a stride leaves open.
+    """
+
+    name = "conv_backward_data"
+    dy: Tensor
+    w: Tensor
+    image: PerAxis
+    dx: Tensor = RESULT
+    stride: PerAxis = 1
+    padding: Padding = 0
+    dilation: PerAxis = 1
+    groups: int = 1
+    accumulate: bool = False
+
+    @property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        return self.dy, self.w
+
+    @property
+    def shapes(self) -> tuple[Shape, Shape]:
+        image = per_axis(self.name, "image", self.image, self.dy.rank - 2, least=0)
+        return (self.dy.shape[0], self.w.shape[1] * self.groups, *image), self.w.shape
+
+    @cached_property
+    def combs(self) -> list[Comb]:
+        window = self.sliding
+        axes = zip(self.shapes[0][2:], window.size, window.stride, window.dilation, window.padding, strict=True)
+        return [Comb(int(pixels), size, stride, gap, begin) for pixels, size, stride, gap, (begin, _) in axes]
+
+    @property
+    def terms(self) -> int:
+        return upper(self.per_group[0]) * math.prod(comb.classes()[0].taps for comb in self.combs)
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self.dx, accumulate=self.accumulate)
+
+    def results(self) -> dict[str, Tensor]:
+        self.require_floats()
+        self.check_geometry(self.w.shape[0] if self.w.rank else 0)
+        x_shape = self.shapes[0]
+        self.settle("image", shortest(x_shape[2:]))
+        self.require_gradient(self.dy)
+        return {"dx": Tensor(self.dy.dtype, laid_out_like(self.dy, x_shape))}
+
+    def lowerings(self) -> dict[str, Sequence[Stage]]:
+        products = [self._product(axes) for axes in itertools.product(*(comb.classes() for comb in self.combs))]
+        holes = Sweep.map(self.dx.shape, self._zero_unless_met)
+        return {"direct": products if self.accumulate or holes.stores[0].guard == 0 else [*products, holes]}
+
+    def _product(self, axes: Sequence[Phases]) -> Contraction:
+        features, channels = self.per_group
+
+        def gradient(g: Point, m: Point, k: Point) -> Value:
+            return self.dy.load(m[0], g[0] * features + k[0], *map(Phases.source, axes, m[1:], k[1:]), outside=0)
+
+        def weight(g: Point, k: Point, n: Point) -> Value:
+            return self.w.load(g[0] * features + k[0], n[-1], *map(Phases.tap, axes, n[:-1], k[1:]))
+
+        def store(g: Point, m: Point, n: Point, total: Value) -> Store:
+            at = (m[0], g[0] * channels + n[-1], *map(Phases.pixel, axes, m[1:], n[:-1]))
+            return self.epilogue.store(at, total, self.dx.contains(*at))
+
+        return Contraction.of(
+            g=[self.groups],
+            m=[self.dy.shape[0], *(len(phases.samples) for phases in axes)],
+            n=[*(len(phases.which) for phases in axes), channels],
+            k=[features, *(phases.taps for phases in axes)],
+            a=gradient,
+            b=weight,
+            store=store,
+        )
+
+    def _zero_unless_met(self, at: Point) -> Store:
+        is_met = math.prod(map(Comb.meets, self.combs, at[2:]), start=ALWAYS)
+        return self.dx.store(*at, value=Const(self.dx.dtype.compute, 0), guard=is_met < 1)
+
+    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
+        sums, rank = np.empty([int(size) for size in self.dx.shape]), self.dy.rank - 2
+        filters = self.by_group(data["w"], rank + 1).transpose(0, 2, 1)
+        for dx, dy in zip(sums, data["dy"], strict=True):
+            inside, patches = self.sliding.canvas(dx.shape)
+            for unfolded, band in self.bands(patches, dy):
+                self.sliding.scatter((filters @ self.by_group(band, rank)).reshape(unfolded.shape), unfolded)
+            dx[...] = inside
+        return self.epilogue.reference(sums, data)
