@@ -9,10 +9,8 @@ from kgen.autotune.prepare import prepare
 from kgen.cli.output import note
 from kgen.cli.peers.peer import Contender, Peer, Sample
 from kgen.cli.run import Record
-from kgen.runtime import host
 from kgen.runtime.stream import Stream
 from kgen.schedules.planner import Pins
-from kgen.verify.cases import span
 from kgen.verify.trial import Trial
 
 _LAP_SECONDS = 0.02
@@ -23,8 +21,7 @@ def contest(sample: Sample, stream: Stream, peers: Mapping[str, Peer], pins: Pin
     executable, choice = prepare(op, stream, pins)
     trial = Trial(op, stream, cases=sample.cases)
     trial.check(executable)
-    results = {name: host.elements(span(trial._outputs[name].numpy(), t), t) for name, t in op.outputs.items()}
-    ours = Contender(partial(trial.time, executable), sample.relative_error(results))
+    ours = Contender(partial(trial.time, executable), sample.relative_error(trial.results()))
     theirs = [(name, contender) for name, peer in peers.items() for contender in _entrants(name, peer, sample)]
     seconds, *others = race([partial(_lap, c) for c in (ours, *(c for _, c in theirs))], batch_seconds=_LAP_SECONDS)
     fastest: dict[str, Record] = {}

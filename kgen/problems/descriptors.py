@@ -54,8 +54,8 @@ def _conv(descriptor: str, reading: Reading) -> Texts:
     rest = f"{_geometry(axes)} groups={groups}"
     return {
         "forward": [f"conv x={x} w={w} bias={sizes['oc']} out={y} {rest}"],
-        "backward_data": [f"conv_backward_data dy={y} w={w} dx={x} {rest}"],
-        "backward_weights": [f"conv_backward_weights x={x} dy={y} dw={w} {rest}"],
+        "backward_data": [f"conv_backward_data dy={y} w={w} image={_per_axis(a.input for a in axes)} dx={x} {rest}"],
+        "backward_weights": [f"conv_backward_weights x={x} dy={y} window={_per_axis(a.kernel for a in axes)} {rest}"],
     }
 
 
@@ -86,10 +86,10 @@ def _pool(descriptor: str, reading: Reading) -> Texts:
     sizes = _sizes(descriptor, ("mb", "ic", *_WINDOW_KEYS))
     axes = _window_axes(sizes)
     x, y = reading.images(sizes, "ic", (a.input for a in axes)), reading.images(sizes, "ic", (a.output for a in axes))
-    rest = f"window={_per_axis(axis.kernel for axis in axes)} {_geometry(axes)}"
+    rest, image = f"window={_per_axis(a.kernel for a in axes)} {_geometry(axes)}", _per_axis(a.input for a in axes)
     return {
         "forward": [f"max_pool x={x} out={y} {rest}", f"avg_pool x={x} out={y} {rest}"],
-        "backward": [f"max_pool_backward dy={y} x={x} {rest}", f"avg_pool_backward dy={y} dx={x} {rest}"],
+        "backward": [f"max_pool_backward dy={y} x={x} {rest}", f"avg_pool_backward dy={y} image={image} dx={x} {rest}"],
     }
 
 

@@ -49,7 +49,7 @@ class CLBlast:
 
     def _conv(self, sample: Sample, op: Conv) -> Contender:
         x, w, out = self._upload(sample.inputs["x"]), self._upload(sample.inputs["w"]), self._output(sample)
-        window = op.window
+        window = op.sliding
         geometry = [*x.shape[1:], *window.size, *(begin for begin, _ in window.padding), *window.stride]
         arguments = [_CROSS_CORRELATION, *geometry, *window.dilation, len(w), len(x), x, 0, w, 0, out, 0]
         return self._contender(sample, out, "Sconvgemm", arguments)
@@ -80,7 +80,7 @@ class CLBlast:
 
 
 def _is_supported(op: Conv) -> bool:
-    return op.x.rank == 4 and op.groups == 1 and all(begin == end >= 0 for begin, end in op.window.padding)
+    return op.x.rank == 4 and op.groups == 1 and all(begin == end >= 0 for begin, end in op.sliding.padding)
 
 
 def _c_value(argument: Any) -> Any:

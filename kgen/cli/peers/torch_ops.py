@@ -34,7 +34,7 @@ def _matmul(op: Any, t: Data) -> Call:
 
 
 def _conv(op: Any, t: Data) -> Call:
-    window, x, bias = op.window, t["x"], t["bias"].to(t["x"].dtype) if op.bias else None
+    window, x, bias = op.sliding, t["x"], t["bias"].to(t["x"].dtype) if op.bias else None
     conv = getattr(F, f"conv{len(window.size)}d")
     padding = [max(min(pair), 0) for pair in window.padding]
     rest = [side - shared for pair, shared in zip(window.padding[::-1], padding[::-1], strict=True) for side in pair]

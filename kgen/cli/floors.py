@@ -1,0 +1,72 @@
+"""The least time that a problem could take, at rates that are measured on the device in the same run."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+
+import numpy as np
+
+from kgen.autotune.measure import race
+from kgen.autotune.prepare import prepare
+from kgen.cli.peers.peer import wall_timer
+from kgen.cli.run import Record
+from kgen.ir.dtype import DType
+from kgen.ir.op import Op
+from kgen.ir.tensor import Tensor
+from kgen.problems.text import parse_problem
+from kgen.runtime.array import Array
+from kgen.runtime.stream import Stream
+
+COPY_BYTES = 256 << 20  # on each side, which is well past any cache
+CPU_MATMUL, GPU_MATMUL = 1536, 4096
+_NOISE_ELEMENTS = 1 << 20
+
+
+class Floors:
+    def __init__(self, stream: Stream) -> None:
+        self._stream = stream
+        self.flop_rates: dict[str, float] = {}  # of those matmuls that some problem needed
+
+    def of(self, op: Op) -> Record:
+        moved = bytes_moved(op)
+        limits = {"bandwidth": moved / self.bandwidth, "arithmetic": op.flops and op.flops / self._flop_rate(op)}
+        limit = max(limits, key=limits.__getitem__)
+        return {"bytes": moved, "floor_seconds": limits[limit], "limit": limit}
+
+    @cached_property
+    def bandwidth(self) -> float:
+        """Bytes read and written per second by the driver's copy or kgen's, whichever is faster."""
+        size = min(COPY_BYTES, self._stream.device.max_buffer_bytes // 2, self._stream.device.memory_bytes // 8)
+        op = parse_problem(f"reorder x={size // DType.F32.size}")
+        arrays = self._arrays(op)
+        return bytes_moved(op) / self._least_seconds(
+            self._call(op, arrays), lambda: arrays["out"].copy_from(arrays["x"])
+        )
+
+    def _flop_rate(self, op: Op) -> float:
+        """That of kgen's own large matmul in the op's dtype and precision."""
+        side = CPU_MATMUL if self._stream.device.is_cpu else GPU_MATMUL
+        dtype = op.dtype if op.dtype.is_float else DType.F32
+        large = parse_problem(f"matmul m={side} n={side} k={side} dtype={dtype} precision={op.precision}")
+        if large.text not in self.flop_rates:
+            self.flop_rates[large.text] = large.flops / self._least_seconds(self._call(large, self._arrays(large)))
+        return self.flop_rates[large.text]
+
+    def _arrays(self, op: Op) -> dict[str, Array]:
+        return {name: self._noise(tensor) for name, tensor in op.tensors.items()}
+
+    def _noise(self, tensor: Tensor) -> Array:
+        """A GPU multiplies zeros faster, because they draw less power."""
+        noise = np.random.default_rng(0).standard_normal(_NOISE_ELEMENTS).astype(tensor.dtype.numpy)
+        return Array.uploaded(self._stream, tensor, np.resize(noise, int(tensor.size)))
+
+    def _call(self, op: Op, arrays: dict[str, Array]) -> Callable[[], object]:
+        return partial(prepare(op, self._stream)[0].run, self._stream, arrays, op.example_scalars(), [arrays["out"]])
+
+    def _least_seconds(self, *calls: Callable[[], object]) -> float:
+        return min(race([wall_timer(call, self._stream.finish) for call in calls]))
+
+
+def bytes_moved(op: Op) -> int:
+    """Each input read once and each output written once."""
+    tensors = (*op.inputs.values(), *op.outputs.values())
+    return sum(min(int(tensor.size) * tensor.dtype.size, int(tensor.bytes)) for tensor in tensors)
