@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from enum import Enum
 from functools import cache
 from typing import Any
@@ -46,9 +47,13 @@ class DType(Enum):
 DTYPE_NAMES = {name: dtype for dtype in DType for name in (str(dtype), dtype.value)}
 
 
-@cache
 def as_dtype(given: Any) -> DType:
     """The type for a name such as `f16` or `float16`, or for anything that NumPy takes as a dtype."""
+    return _named(given if isinstance(given, Hashable) else repr(given))
+
+
+@cache
+def _named(given: Any) -> DType:
     if isinstance(given, DType):
         return given
     try:

@@ -62,8 +62,8 @@ class ConvPass(ProductOp):
         require_images(self.name, first)
         if second.rank != first.rank:
             raise ShapeError(
-                f"{self.name}: {first.name} {first.shape} and {second.name} {second.shape} must have as many axes; pass "
-                "images as (batch, channels, *image) and w as (features, channels / groups, *window)"
+                f"{self.name}: {first.name} {first.shape} and {second.name} {second.shape} must have as many axes; "
+                "pass images as (batch, channels, *image) and w as (features, channels / groups, *window)"
             )
         if not isinstance(self.groups, Integral) or self.groups < 1 or features % int(self.groups) != 0:
             raise ArgumentError(
@@ -86,7 +86,7 @@ class ConvPass(ProductOp):
         rows, others = y.shape[1], [slice(None)] * (y.ndim - 2)
         height = max(1, _BAND_ELEMENTS * rows // max(patches.size, 1))
         for top in range(0, rows if patches.size and y.size else 0, height):
-            band = (..., slice(top, top + height), *others)
+            band: Any = (..., slice(top, top + height), *others)
             yield patches[band], y[band]
 
     def by_group(self, array: HostArray, trailing: int) -> HostArray:

@@ -158,7 +158,7 @@ class InnerProductBackwardWeights(WeightsGradient):
 def _require_rows(op: str, tensor: Tensor, rows: str) -> None:
     if not 2 <= tensor.rank <= 5:
         raise ShapeError(
-            f"{op}: {tensor.name} has shape {tensor.shape}; pass it as ({rows}, channels, *image), with 0 to 3 image axes"
+            f"{op}: {tensor.name} has shape {tensor.shape}; pass it as ({rows}, channels, *image), in 2 to 5 axes"
         )
 
 

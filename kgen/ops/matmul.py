@@ -112,7 +112,7 @@ class Matmul(ForwardProduct):
     def expand(cls, pairs: dict[str, str]) -> dict[str, str]:
         pairs = dict(pairs)
         _check_number(pairs.pop("alpha", "1"))
-        sizes = {key: pairs.pop(key) for key in ("m", "n", "k") if key in pairs}
+        sizes: dict[str, str] = {key: pairs.pop(key) for key in ("m", "n", "k") if key in pairs}
         batch = [pairs.pop("batch")] if "batch" in pairs else []
         for size in sizes.values():
             parse_extent(size)

@@ -1,23 +1,19 @@
-"""Max and average pooling, and their gradients. A gradient gathers from the windows over a pixel, with no atomics."""
+"""What max and average pooling share. A gradient gathers from the windows over a pixel, with no atomics."""
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from kgen.errors import ShapeError
-from kgen.ir.dtype import DType
-from kgen.ir.index import ALWAYS, Index, Size, maximum, minimum, upper
+from kgen.ir.index import ALWAYS, Index, Size, upper
 from kgen.ir.interpret import HostArray
-from kgen.ir.layout import Layout
-from kgen.ir.op import RESULT
-from kgen.ir.stage import Point, Row, Stage, Sweep
+from kgen.ir.stage import Point, Row, Sweep
 from kgen.ir.tensor import Store, Tensor
-from kgen.ir.value import Value, apply, from_index, where
+from kgen.ir.value import Value
 from kgen.ops.checks import FLOATS, require_dtype
 from kgen.ops.epilogue import Epilogue
 from kgen.ops.window import Padding, PerAxis, Window, laid_out_like, per_axis, require_images, shortest
@@ -105,192 +101,3 @@ class Pool(GrantsWishes):
             self.sliding.scatter(np.broadcast_to(shares(number), patches.shape), patches)
             dx[...] = inside
         return sums
-
-
-@dataclass(frozen=True, kw_only=True)
-class MaxPool(Pool):
-    """out[b, c, p] = the largest x[b, c, p*stride + r - padding] inside the image, or NaN if any is"""
-
-    name = "max_pool"
-    x: Tensor
-    out: Tensor = RESULT
-    window: PerAxis | None = None
-    stride: PerAxis | None = None
-    padding: Padding = 0
-
-    @property
-    def x_shape(self) -> tuple[Size, ...]:
-        return self.x.shape
-
-    def results(self) -> dict[str, Tensor]:
-        return {"out": self.pooled(self.x)}
-
-    def lowerings(self) -> dict[str, Sequence[Stage]]:
-        def formula(at: Point, row: Row) -> Store:
-            pixel = self.x.load(*self.under(at, row), outside=-math.inf)
-            return self.out.store(
-                *at, value=row.fold(pixel, -math.inf, lambda a, b: where((a >= b) | _is_nan(a), a, b))
-            )
-
-        return {"direct": [Sweep.reduce(self.out.shape, self.sliding.size, formula)]}
-
-    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
-        return {"out": self.reduced(data["x"], -math.inf, np.maximum)}
-
-    @property
-    def is_exact(self) -> bool:
-        return True
-
-
-@dataclass(frozen=True, kw_only=True)
-class MaxPoolBackward(Pool):
-    """Each dy goes to its window's winner: the last NaN, or else the first of the largest pixels."""
-
-    name = "max_pool_backward"
-    dy: Tensor
-    x: Tensor
-    dx: Tensor = RESULT
-    window: PerAxis | None = None
-    stride: PerAxis | None = None
-    padding: Padding = 0
-    accumulate: bool = False
-
-    @property
-    def x_shape(self) -> tuple[Size, ...]:
-        return self.x.shape
-
-    def results(self) -> dict[str, Tensor]:
-        return self.gradient(self.dy, self.x)
-
-    def lowerings(self) -> dict[str, Sequence[Stage]]:
-        dtype = DType.U8 if self.taps < 256 else DType.S32
-        winners = Tensor(dtype, Layout.dense(self.dy.shape, self.x.layout.order), name="winners")
-        number = Layout.dense(self.sliding.size).offset
-
-        def find(at: Point, row: Row) -> Store:
-            pixel = self.under(at, row)
-            tap = where(self.x.contains(*pixel), from_index(number(row.position), DType.S32), self.taps)
-            _, winner = row.reduce([self.x.load(*pixel, outside=-math.inf), tap], [-math.inf, self.taps], _better)
-            return winners.store(*at, value=winner)
-
-        def share(output: Point, tap: Point, is_over: Index) -> Value:
-            has_won = apply("eq", winners.load(*output).guarded(is_over), number(tap))
-            return where(has_won, self.dy.load(*output).masked(is_over), 0)
-
-        gather = self.gathered(self.dy, Epilogue(self.dx, accumulate=self.accumulate), share)
-        return {"direct": [Sweep.reduce(self.dy.shape, self.sliding.size, find), gather]}
-
-    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
-        inside, patches = self.sliding.canvas(self.x.shape[1:], -math.inf)
-        outputs = data["dy"].shape[2:]
-        numbers = np.arange(self.taps).reshape(-1, *[1] * len(outputs))
-
-        def shares(image: int) -> HostArray:
-            inside[...] = data["x"][image]
-            winners = patches.reshape(len(patches), self.taps, *outputs).argmax(axis=1, keepdims=True)
-            return np.where(numbers == winners, data["dy"][image, :, None], 0).reshape(patches.shape)
-
-        return Epilogue(self.dx, accumulate=self.accumulate).reference(self.scattered(shares), data)
-
-    @property
-    def is_exact(self) -> bool:
-        return True
-
-
-class Average(Pool):
-    count_include_pad: bool
-
-    def divisor(self, output: Point) -> Value | int:
-        """A window that lies wholly in the padding averages to zero."""
-        if self.count_include_pad:
-            return self.taps
-        count, starts = ALWAYS, self.sliding.source(output[2:], [0] * len(output[2:]))
-        for start, size, extent in zip(starts, self.sliding.size, self.x_shape[2:], strict=True):
-            count *= maximum(minimum(start + size, extent) - maximum(start, 0), 1)
-        return from_index(count)
-
-    def divisors(self) -> HostArray | int:
-        """For references: `divisor` at each output position."""
-        if self.count_include_pad:
-            return self.taps
-        return np.asarray(np.maximum(self.reduced(np.ones([1, 1, *map(int, self.x_shape[2:])]), 0, np.add), 1))
-
-    @property
-    def sums_are_exact(self) -> bool:
-        return True
-
-
-@dataclass(frozen=True, kw_only=True)
-class AvgPool(Average):
-    """out[b, c, p] = the mean over r of x[b, c, p*stride + r - padding]"""
-
-    name = "avg_pool"
-    x: Tensor
-    out: Tensor = RESULT
-    window: PerAxis | None = None
-    stride: PerAxis | None = None
-    padding: Padding = 0
-    count_include_pad: bool = True
-
-    @property
-    def x_shape(self) -> tuple[Size, ...]:
-        return self.x.shape
-
-    def results(self) -> dict[str, Tensor]:
-        return {"out": self.pooled(self.x)}
-
-    def lowerings(self) -> dict[str, Sequence[Stage]]:
-        def formula(at: Point, row: Row) -> Store:
-            (total,) = row.sums(self.x.load(*self.under(at, row), outside=0))
-            return self.out.store(*at, value=total / self.divisor(at))
-
-        return {"direct": [Sweep.reduce(self.out.shape, self.sliding.size, formula)]}
-
-    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
-        return {"out": self.reduced(data["x"], 0, np.add) / self.divisors()}
-
-
-@dataclass(frozen=True, kw_only=True)
-class AvgPoolBackward(Average):
-    """Each dy is shared equally among its window. `image` is the size of dx's image."""
-
-    name = "avg_pool_backward"
-    dy: Tensor
-    image: PerAxis
-    dx: Tensor = RESULT
-    window: PerAxis | None = None
-    stride: PerAxis | None = None
-    padding: Padding = 0
-    count_include_pad: bool = True
-    accumulate: bool = False
-
-    @property
-    def x_shape(self) -> tuple[Size, ...]:
-        return (*self.dy.shape[:2], *per_axis(self.name, "image", self.image, self.dy.rank - 2, least=0))
-
-    def results(self) -> dict[str, Tensor]:
-        results = self.gradient(self.dy, self.dy)
-        self.settle("image", shortest(self.x_shape[2:]))
-        return results
-
-    def lowerings(self) -> dict[str, Sequence[Stage]]:
-        def share(output: Point, tap: Point, is_over: Index) -> Value:
-            return self.dy.load(*output).masked(is_over) / self.divisor(output)
-
-        return {"direct": [self.gathered(self.dy, Epilogue(self.dx, accumulate=self.accumulate), share)]}
-
-    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
-        shares = np.expand_dims(data["dy"] / self.divisors(), tuple(range(2, self.dy.rank)))
-        return Epilogue(self.dx, accumulate=self.accumulate).reference(self.scattered(shares.__getitem__), data)
-
-
-def _is_nan(value: Value) -> Value:
-    return apply("ne", value, value)
-
-
-def _better(mine: Sequence[Value], theirs: Sequence[Value]) -> list[Value]:
-    """Of two (pixel, tap) pairs, the one that a scan in tap order keeps."""
-    (pixel, tap), (rival, rival_tap) = mine, theirs
-    is_later_nan = _is_nan(rival) & (~_is_nan(pixel) | (rival_tap > tap))
-    yields = is_later_nan | (rival > pixel) | (apply("eq", rival, pixel) & (rival_tap < tap))
-    return [where(yields, rival, pixel), where(yields, rival_tap, tap)]

@@ -76,7 +76,7 @@ class ProductOp(GrantsWishes):
 class ForwardProduct(ProductOp):
     """A product with a scale, a bias and an activation, on floats or on bytes."""
 
-    def __post_init__(self, wish: Wish | None) -> None:  # type: ignore[override]
+    def __post_init__(self, wish: Wish | None) -> None:
         self.settle("activation", activation_name(self.name, self.epilogue.activation))
         super().__post_init__(wish)
         require_dtype(self.name, (*FLOATS, *BYTES, DType.S32), self.epilogue.out)

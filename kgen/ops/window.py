@@ -65,11 +65,11 @@ class Window:
         channels, *image = map(int, shape)
         axes = list(zip(image, self.padding, strict=True))
         padded = np.full([channels, *(size + max(begin, 0) + max(end, 0) for size, (begin, end) in axes)], float(fill))
-        inside = padded[(..., *(slice(max(begin, 0), max(begin, 0) + size) for size, (begin, _) in axes))]
-        cropped = padded[(..., *(slice(max(-begin, 0), min(end, 0) or None) for begin, end in self.padding))]
+        inside = padded[(slice(None), *(slice(max(begin, 0), max(begin, 0) + size) for size, (begin, _) in axes))]
+        cropped = padded[(slice(None), *(slice(max(-begin, 0), min(end, 0) or None) for begin, end in self.padding))]
         spatial: Any = tuple(range(1, padded.ndim))
         windows = np.lib.stride_tricks.sliding_window_view(cropped, self.reach, spatial, writeable=True)
-        patches = windows[(..., *(slice(None, None, step) for step in self.stride + self.dilation))]
+        patches = windows[(slice(None), *(slice(None, None, step) for step in self.stride + self.dilation))]
         return inside, np.moveaxis(patches, spatial, range(-len(image), 0))
 
     def scatter(self, shares: HostArray, patches: HostArray) -> None:
@@ -96,7 +96,7 @@ def per_axis(op: str, name: str, given: Any, rank: int, least: int = 1) -> tuple
 def require_images(op: str, images: Tensor) -> None:
     if not 3 <= images.rank <= 5:
         raise ShapeError(
-            f"{op}: {images.name} has shape {images.shape}; pass it as (batch, channels, *image), with 1 to 3 image axes"
+            f"{op}: {images.name} has shape {images.shape}; pass it as (batch, channels, *image), in 3 to 5 axes"
         )
 
 

@@ -21,7 +21,7 @@ class GrantsWishes(Op):
 
     wish: InitVar[Wish | None] = None
 
-    def __post_init__(self, wish: Wish | None) -> None:  # type: ignore[override]
+    def __post_init__(self, wish: Wish | None) -> None:
         if wish is not None:
             self._name_tensors()
             self._grant(wish)

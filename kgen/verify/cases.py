@@ -92,7 +92,7 @@ def _expected(op: Op, tensor: Tensor, result: HostArray, whole: bool) -> Expecte
     terms = 0 if whole and op.sums_are_exact else op.depth
     error = _SUM_ERROR * _UNIT * math.sqrt(terms + 16) + (_TF32_ERROR if terms and op.precision == "tf32" else 0)
     if tensor.dtype.is_float and not is_exact:
-        last_place = float(ml_dtypes.finfo(tensor.dtype.numpy).eps)
+        last_place = float(ml_dtypes.finfo(tensor.dtype.numpy).eps)  # type: ignore[no-untyped-call]
         return Expected(_on_exit(tensor, result), error * op.error_scale(tensor.name, result), error + last_place)
     if tensor.dtype.numpy.kind in "iu" and result.dtype.kind == "f":
         limits = np.iinfo(tensor.dtype.numpy)

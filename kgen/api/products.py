@@ -1,0 +1,65 @@
+"""Arguments that the products and their gradients share."""
+
+from collections.abc import Iterable, Mapping
+from numbers import Real
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from kgen.api.dispatch import Options, call, number
+from kgen.errors import ArgumentError, DTypeError, ShapeError
+from kgen.ir.dtype import as_dtype
+from kgen.ir.op import Op
+from kgen.ops.wish import Wish
+
+
+def call_forward(
+    op_type: type[Op],
+    inputs: Mapping[str, Any],
+    scale: Any,
+    dtype: Any,
+    out: Any,
+    attributes: Mapping[str, Any],
+    options: Options,
+    scalars: Mapping[str, float] | None = None,
+) -> Any:
+    if scale is not None:
+        is_number = isinstance(scale, Real)
+        inputs = {**inputs, "scale": np.float32(number(op_type.name, "scale", scale)) if is_number else scale}
+    if dtype is not None:
+        attributes = {**attributes, "wish": Wish(dtype=as_dtype(dtype))}
+    return call(op_type, inputs, {"out": out}, attributes, scalars or {}, options)[0]
+
+
+def call_weights_gradient(
+    op_type: type[Op],
+    x: Any,
+    dy: Any,
+    bias: bool,
+    accumulate: bool,
+    out: Any,
+    attributes: Mapping[str, Any],
+    options: Options,
+) -> tuple[Any, Any]:
+    if not isinstance(bias, int | np.bool_):
+        raise DTypeError(
+            f"{op_type.name}: bias is a {type(bias).__name__}; pass True or False, for whether to sum dbias"
+        )
+    attributes = {**attributes, "bias": bool(bias), "accumulate": bool(accumulate)}
+    if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
+        raise ArgumentError(f"{op_type.name}: there are two results; pass out=(dw, dbias), where either may be None")
+    outputs = dict(zip(("dw", "dbias"), out or (None, None), strict=True))
+    dw, dbias = call(op_type, {"x": x, "dy": dy}, outputs, attributes, {}, options)
+    return dw, dbias
+
+
+def shaped(op_type: type[Op], name: str, given: Iterable[int], field: str) -> dict[str, Any]:
+    """Attributes that ask for a result's shape: its spatial axes under `field`, and a check of the rest."""
+    try:
+        shape = tuple(map(index, given))
+    except TypeError:
+        shape = ()
+    if not 3 <= len(shape) <= 5:
+        raise ShapeError(f"{op_type.name}: {name} is {given!r}; pass the whole shape, as 3 to 5 whole numbers")
+    return {field: shape[2:], "wish": Wish(shape)}

@@ -1,0 +1,122 @@
+"""Max pooling and its gradient."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kgen.ir.dtype import DType
+from kgen.ir.index import Index, Size
+from kgen.ir.interpret import HostArray
+from kgen.ir.layout import Layout
+from kgen.ir.op import RESULT
+from kgen.ir.stage import Point, Row, Stage, Sweep
+from kgen.ir.tensor import Store, Tensor
+from kgen.ir.value import Value, apply, from_index, where
+from kgen.ops.epilogue import Epilogue
+from kgen.ops.pool import Pool
+from kgen.ops.window import Padding, PerAxis
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPool(Pool):
+    """out[b, c, p] = the largest x[b, c, p*stride + r - padding] inside the image, or NaN if any is"""
+
+    name = "max_pool"
+    x: Tensor
+    out: Tensor = RESULT
+    window: PerAxis | None = None
+    stride: PerAxis | None = None
+    padding: Padding = 0
+
+    @property
+    def x_shape(self) -> tuple[Size, ...]:
+        return self.x.shape
+
+    def results(self) -> dict[str, Tensor]:
+        return {"out": self.pooled(self.x)}
+
+    def lowerings(self) -> dict[str, Sequence[Stage]]:
+        def formula(at: Point, row: Row) -> Store:
+            pixel = self.x.load(*self.under(at, row), outside=-math.inf)
+            return self.out.store(
+                *at, value=row.fold(pixel, -math.inf, lambda a, b: where((a >= b) | _is_nan(a), a, b))
+            )
+
+        return {"direct": [Sweep.reduce(self.out.shape, self.sliding.size, formula)]}
+
+    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
+        return {"out": self.reduced(data["x"], -math.inf, np.maximum)}
+
+    @property
+    def is_exact(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class MaxPoolBackward(Pool):
+    """Each dy goes to its window's winner: the last NaN, or else the first of the largest pixels."""
+
+    name = "max_pool_backward"
+    dy: Tensor
+    x: Tensor
+    dx: Tensor = RESULT
+    window: PerAxis | None = None
+    stride: PerAxis | None = None
+    padding: Padding = 0
+    accumulate: bool = False
+
+    @property
+    def x_shape(self) -> tuple[Size, ...]:
+        return self.x.shape
+
+    def results(self) -> dict[str, Tensor]:
+        return self.gradient(self.dy, self.x)
+
+    def lowerings(self) -> dict[str, Sequence[Stage]]:
+        dtype = DType.U8 if self.taps < 256 else DType.S32
+        winners = Tensor(dtype, Layout.dense(self.dy.shape, self.x.layout.order), name="winners")
+        number = Layout.dense(self.sliding.size).offset
+
+        def find(at: Point, row: Row) -> Store:
+            pixel = self.under(at, row)
+            tap = where(self.x.contains(*pixel), from_index(number(row.position), DType.S32), self.taps)
+            _, winner = row.reduce([self.x.load(*pixel, outside=-math.inf), tap], [-math.inf, self.taps], _better)
+            return winners.store(*at, value=winner)
+
+        def share(output: Point, tap: Point, is_over: Index) -> Value:
+            has_won = apply("eq", winners.load(*output).guarded(is_over), number(tap))
+            return where(has_won, self.dy.load(*output).masked(is_over), 0)
+
+        gather = self.gathered(self.dy, Epilogue(self.dx, accumulate=self.accumulate), share)
+        return {"direct": [Sweep.reduce(self.dy.shape, self.sliding.size, find), gather]}
+
+    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
+        inside, patches = self.sliding.canvas(self.x.shape[1:], -math.inf)
+        outputs = data["dy"].shape[2:]
+        numbers = np.arange(self.taps).reshape(-1, *[1] * len(outputs))
+
+        def shares(image: int) -> HostArray:
+            inside[...] = data["x"][image]
+            winners = patches.reshape(len(patches), self.taps, *outputs).argmax(axis=1, keepdims=True)
+            return np.where(numbers == winners, data["dy"][image, :, None], 0).reshape(patches.shape)
+
+        return Epilogue(self.dx, accumulate=self.accumulate).reference(self.scattered(shares), data)
+
+    @property
+    def is_exact(self) -> bool:
+        return True
+
+
+def _is_nan(value: Value) -> Value:
+    return apply("ne", value, value)
+
+
+def _better(mine: Sequence[Value], theirs: Sequence[Value]) -> list[Value]:
+    """Of two (pixel, tap) pairs, the one that a scan in tap order keeps."""
+    (pixel, tap), (rival, rival_tap) = mine, theirs
+    is_later_nan = _is_nan(rival) & (~_is_nan(pixel) | (rival_tap > tap))
+    yields = is_later_nan | (rival > pixel) | (apply("eq", rival, pixel) & (rival_tap < tap))
+    return [where(yields, rival, pixel), where(yields, rival_tap, tap)]
