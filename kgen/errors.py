@@ -16,6 +16,10 @@ class ShapeError(ArgumentError):
     """Shapes that don't fit together."""
 
 
+class RangeError(ArgumentError, IndexError):
+    """An index outside its axis."""
+
+
 class DTypeError(Error, TypeError, ValueError):
     """An unknown or unsupported element or array type."""
 

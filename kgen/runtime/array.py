@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from kgen.errors import ArgumentError, DTypeError, ShapeError
+from kgen.errors import ArgumentError, DTypeError, RangeError, ShapeError
 from kgen.ir.interpret import HostArray
 from kgen.ir.layout import Layout
 from kgen.ir.notation import spell_layout
 from kgen.ir.tensor import ALIGNMENT, Tensor
 from kgen.runtime import host
 from kgen.runtime.device import Device
-from kgen.runtime.driver import cl, cl_tools
+from kgen.runtime.driver import cl
 from kgen.runtime.stream import Buffer, Event, Queue, Stream
 
 
@@ -140,14 +140,6 @@ class Array:
         if size:
             self.stream.submit(enqueue, written=[self])
 
-    def overlaps(self, other: Array) -> bool:
-        """Whether the two spans share a byte, through sub-buffers too."""
-        (mine, start), (theirs, other_start) = _root(self.buffer), _root(other.buffer)
-        if mine != theirs:
-            return False
-        start, other_start = start + self.first_byte, other_start + other.first_byte
-        return max(start, other_start) < min(start + int(self.tensor.bytes), other_start + int(other.tensor.bytes))
-
     def view(self, layout: Layout, shift: int = 0) -> Array:
         """The same memory under another layout, whose origin is `shift` elements further on."""
         offset = self.offset + shift
@@ -177,11 +169,22 @@ class Array:
         model = as_strided(np.empty(1, np.uint8), self.shape, self.strides, writeable=False)
         try:
             changed = change(model)
-        except ValueError as error:
-            raise ShapeError(
-                f"no such view of an array of shape {self.shape} in layout {self.layout}: {error}"
-            ) from None
+        except (IndexError, TypeError, ValueError) as error:
+            kind = RangeError if isinstance(error, IndexError) else ShapeError
+            raise kind(f"no such view of an array of shape {self.shape} in layout {self.layout}: {error}") from None
         return self.view(Layout.strided(changed.shape, changed.strides), changed.ctypes.data - model.ctypes.data)
+
+    def item(self) -> Any:
+        """Wait for an array of one element, and return that as a Python number."""
+        if self.size != 1:
+            raise ShapeError(f"an array of {self.size} elements is not one number; use .numpy() to get them all")
+        return self.numpy().item()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
 
     def __len__(self) -> int:
         if not self.ndim:
@@ -195,12 +198,6 @@ class Array:
 
     def __repr__(self) -> str:
         return f"kgen.Array(shape={self.shape}, dtype={self.dtype}, layout={self.layout}, device={self.device})"
-
-
-def _root(buffer: Any) -> tuple[int, int]:
-    """The allocation that a buffer or sub-buffer lies in, and its first byte there."""
-    parent = None if type(buffer) is cl_tools.PooledBuffer else buffer.associated_memobject
-    return (buffer.int_ptr, 0) if parent is None else (parent.int_ptr, buffer.offset)
 
 
 def private_copy(array: Array, stream: Stream) -> Array:

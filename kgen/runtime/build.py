@@ -21,21 +21,26 @@ def fingerprint(plan: Plan, device: Device) -> str:
     return hashlib.sha256("\n".join([device.platform, device.name, device.driver, plan.code]).encode()).hexdigest()
 
 
-def build(plan: Plan, stream: Stream, keep: bool) -> Program:
-    """`keep` saves the binary for later processes, unless the driver does that by itself."""
+def build(plan: Plan, stream: Stream, keep: bool) -> list[cl.Kernel]:
+    """A kernel for each launch. `keep` saves the binary for later processes, unless the driver does that by itself."""
     handle = stream.device.handle
     path = cache_folder() / "binaries" / fingerprint(plan, stream.device)
     with suppress(OSError, cl.Error):
         saved = path.read_bytes()
         if hashlib.sha256(saved[_CHECKSUM_BYTES:]).digest() == saved[:_CHECKSUM_BYTES]:  # drivers crash on damaged ones
             program = Program(stream.context, [handle], [saved[_CHECKSUM_BYTES:]])
-            program._build(b"", [handle])
-            return program
-    program = _compile(plan, stream)
+            return _kernels(program, plan, handle)
+    program, kernels = _compile(plan, stream)
     if keep and not cl_characterize.has_src_build_cache(handle):
         binary = _binary(program, handle)
         publish(path, hashlib.sha256(binary).digest() + binary)
-    return program
+    return kernels
+
+
+def _kernels(program: Program, plan: Plan, handle: cl.Device) -> list[cl.Kernel]:
+    """Some drivers find a fault only when they are asked for the kernel."""
+    program._build(b"", [handle])
+    return [cl.Kernel(program, launch.kernel) for launch in plan.launches]
 
 
 def _binary(program: Any, handle: cl.Device) -> bytes:
@@ -43,10 +48,10 @@ def _binary(program: Any, handle: cl.Device) -> bytes:
     return bytes(program.get_info(cl.program_info.BINARIES)[place])
 
 
-def _compile(plan: Plan, stream: Stream) -> Program:
+def _compile(plan: Plan, stream: Stream) -> tuple[Program, list[cl.Kernel]]:
     program = Program(stream.context, plan.code)
     try:
-        program._build(b"", [stream.device.handle])
+        return program, _kernels(program, plan, stream.device.handle)
     except cl.Error as error:
         log = str(program.get_build_info(stream.device.handle, cl.program_build_info.LOG)).strip()
         raise BuildError(
@@ -54,7 +59,6 @@ def _compile(plan: Plan, stream: Stream) -> Program:
             f"config: {plan.config}\nsource: {_save_source(plan, stream.device)}\n"
             f"log: {log or '(the driver left it empty)'}"
         ) from None
-    return program
 
 
 def _save_source(plan: Plan, device: Device) -> Path:

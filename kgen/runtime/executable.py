@@ -11,7 +11,8 @@ from kgen.ir.interpret import evaluate
 from kgen.ir.plan import Argument, Launch, Plan
 from kgen.runtime.array import Array
 from kgen.runtime.build import build
-from kgen.runtime.driver import Program, cl
+from kgen.runtime.device import Device
+from kgen.runtime.driver import cl
 from kgen.runtime.stream import Event, Stream
 
 
@@ -21,23 +22,21 @@ class Executable:
     def __init__(self, plan: Plan, stream: Stream, keep_binary: bool = True) -> None:
         self.plan = plan
         self._lock = threading.Lock()  # a kernel object holds its arguments between setting and enqueuing
-        self._kernels: list[cl.Kernel] = []
-        if plan.launches:
-            program = build(plan, stream, keep_binary)
-            self._kernels = [self._kernel(program, launch, stream) for launch in plan.launches]
+        kernels = build(plan, stream, keep_binary) if plan.launches else []
+        self._steps = list(zip(kernels, plan.launches, strict=True))
+        for kernel, launch in self._steps:
+            self._require_group_size(kernel, launch, stream.device)
+            kernel.set_arg_types([_host_type(argument) for argument in launch.arguments])
         self._scratch = [(tensor, tensor.bytes) for tensor in plan.scratch]
 
-    def _kernel(self, program: Program, launch: Launch, stream: Stream) -> cl.Kernel:
-        kernel = cl.Kernel(program, launch.kernel)
-        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, stream.device.handle)
+    def _require_group_size(self, kernel: cl.Kernel, launch: Launch, device: Device) -> None:
+        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
         # NVIDIA's driver answers 256 for every kernel, and launches any size that the registers allow.
-        if launch.group_size > limit and "cl_nv_device_attribute_query" not in stream.device.handle.extensions:
+        if launch.group_size > limit and "cl_nv_device_attribute_query" not in device.handle.extensions:
             raise ConfigError(
-                f"config '{self.plan.config}' needs work-groups of {launch.group_size}, but {stream.device} allows "
+                f"config '{self.plan.config}' needs work-groups of {launch.group_size}, but {device} allows "
                 f"this kernel {limit}; use a smaller tile, or family=vector"
             )
-        kernel.set_arg_types([_host_type(argument) for argument in launch.arguments])
-        return kernel
 
     def scratch(self, stream: Stream, scalars: Mapping[str, Any]) -> dict[str, Array]:
         return {t.name: Array(stream, stream.allocate(evaluate(size, scalars)), 0, t, []) for t, size in self._scratch}
@@ -51,13 +50,13 @@ class Executable:
         scratch: Mapping[str, Array] | None = None,
     ) -> Event | None:
         """Enqueue the launches without waiting. `scalars` also holds the run-time extents."""
-        if not self._kernels:
+        if not self._steps:
             return None
         memory = {**arrays, **(scratch or self.scratch(stream, scalars))} if self._scratch else arrays
 
         def enqueue(after: list[Event]) -> Event:
             with self._lock:
-                for kernel, launch in zip(self._kernels, self.plan.launches, strict=True):
+                for kernel, launch in self._steps:
                     arguments: list[Any] = [
                         memory[name].buffer
                         if kind == "buffer"

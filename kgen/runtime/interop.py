@@ -11,7 +11,7 @@ from kgen.ir.tensor import ALIGNMENT, Tensor
 from kgen.runtime import host
 from kgen.runtime.array import Array
 from kgen.runtime.driver import cl, cl_array, cl_tools
-from kgen.runtime.stream import Buffer, Queue, choose_stream, stream_of
+from kgen.runtime.stream import Buffer, Queue, given_stream
 
 _BUFFERS: tuple[type, ...] = (cl.Buffer, cl_tools.PooledBuffer)
 
@@ -26,7 +26,7 @@ def from_buffer(
     strides: Sequence[int] | None = None,
 ) -> Array:
     """Wrap a `pyopencl.Buffer` without copying. `offset` and `strides` count elements, not bytes."""
-    stream, element = choose_stream(queue=queue), as_dtype(dtype)
+    stream, element = given_stream(queue), as_dtype(dtype)
     if not isinstance(buffer, _BUFFERS):
         raise DTypeError(f"from_buffer: buffer must be a pyopencl.Buffer, not {type(buffer).__name__}")
     if buffer.context != stream.context:
@@ -68,13 +68,14 @@ def from_pyopencl(given: Any, queue: Queue | None) -> Array:
     size = given.dtype.itemsize
     if given.queue is None and queue is None:
         raise ArgumentError("a pyopencl array without a queue needs queue=")
-    stream = stream_of(given.queue) if given.queue else choose_stream(queue=queue)
+    stream = given_stream(given.queue or queue)
     if given.context != stream.context:
         raise ArgumentError("a pyopencl array and queue= are in different OpenCL contexts; pass a queue of the array's")
-    if not (given.base_data is None or isinstance(given.base_data, _BUFFERS)) or given.offset % size:
+    buffer: Any = given.base_data or stream.allocate(0)
+    if not issubclass(type(buffer), _BUFFERS) or given.offset % size:
         raise DTypeError("a pyopencl array must lie in a buffer, not in SVM, and start on a whole element")
     tensor = host.describe(given.dtype, given.shape, given.strides, given.offset % ALIGNMENT == 0)
-    return Array(stream, given.base_data or stream.allocate(0), given.offset // size, tensor, given.events)
+    return Array(stream, buffer, given.offset // size, tensor, given.events)
 
 
 def to_pyopencl(array: Array) -> Any:

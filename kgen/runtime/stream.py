@@ -109,12 +109,17 @@ def stream_of(queue: Queue) -> Stream:
     return Stream(queue)
 
 
+def given_stream(queue: object) -> Stream:
+    claim_process()
+    if not isinstance(queue, cl.CommandQueue):
+        raise DTypeError(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")
+    return stream_of(queue)
+
+
 def choose_stream(device: DeviceChoice = None, queue: Any = None, residents: Iterable[Resident] = ()) -> Stream:
     """The given queue's; else that of the first array that is on a device; else the device's own."""
     claim_process()
-    if queue is not None and not isinstance(queue, cl.CommandQueue):
-        raise DTypeError(f"queue must be a pyopencl.CommandQueue, not {type(queue).__name__}")
-    stream = None if queue is None else stream_of(queue)
+    stream = None if queue is None else given_stream(queue)
     for resident in residents:
         stream = stream or resident.stream
         if resident.stream is not stream and resident.stream.context != stream.context:
