@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Unpack
 
-from kgen.api.dispatch import Options, call
-from kgen.api.products import call_forward, call_weights_gradient, shaped
+from kgen.api.dispatch import Options
+from kgen.api.products import call_forward, call_gradient, call_weights_gradient, shaped
 from kgen.ops.conv import Conv
 from kgen.ops.conv_backward_data import ConvBackwardData
 from kgen.ops.conv_backward_weights import ConvBackwardWeights
@@ -53,8 +53,8 @@ def conv_backward_data(
 ) -> Any:
     """The gradient of `conv`'s x, laid out like `dy`. With `accumulate`, it is added to `out`."""
     attributes = shaped(ConvBackwardData, "x_shape", x_shape, "image")
-    attributes.update(stride=stride, padding=padding, dilation=dilation, groups=groups, accumulate=bool(accumulate))
-    return call(ConvBackwardData, {"dy": dy, "w": w}, {"dx": out}, attributes, {}, options)[0]
+    attributes.update(stride=stride, padding=padding, dilation=dilation, groups=groups)
+    return call_gradient(ConvBackwardData, {"dy": dy, "w": w}, accumulate, {"dx": out}, attributes, options)[0]
 
 
 def conv_backward_weights(

@@ -2,8 +2,8 @@
 
 from typing import Any, Unpack
 
-from kgen.api.dispatch import Options, call
-from kgen.api.products import call_forward, call_weights_gradient
+from kgen.api.dispatch import Options
+from kgen.api.products import call_forward, call_gradient, call_weights_gradient
 from kgen.ops.inner_product import InnerProduct, InnerProductBackwardData, InnerProductBackwardWeights
 
 __all__ = ["inner_product", "inner_product_backward_data", "inner_product_backward_weights"]
@@ -33,8 +33,7 @@ def inner_product_backward_data(
     dy: Any, w: Any, *, accumulate: bool = False, out: Any = None, **options: Unpack[Options]
 ) -> Any:
     """The gradient of `inner_product`'s x, with its axes in `w`'s order. With `accumulate`, it is added to `out`."""
-    attributes = {"accumulate": bool(accumulate)}
-    return call(InnerProductBackwardData, {"dy": dy, "w": w}, {"dx": out}, attributes, {}, options)[0]
+    return call_gradient(InnerProductBackwardData, {"dy": dy, "w": w}, accumulate, {"dx": out}, {}, options)[0]
 
 
 def inner_product_backward_weights(

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from kgen.api.dispatch import Options, call
-from kgen.api.products import shaped
+from kgen.api.products import call_gradient, shaped
 from kgen.ops.pool_average import AvgPool, AvgPoolBackward
 from kgen.ops.pool_max import MaxPool, MaxPoolBackward
 from kgen.ops.window import Padding, PerAxis
@@ -42,8 +42,8 @@ def max_pool_backward(
     **options: Unpack[Options],
 ) -> Any:
     """The gradient of `max_pool`'s x. Of equal elements the first gets it, as in PyTorch."""
-    attributes = {"window": window, "stride": stride, "padding": padding, "accumulate": bool(accumulate)}
-    return call(MaxPoolBackward, {"dy": dy, "x": x}, {"dx": out}, attributes, {}, options)[0]
+    attributes = {"window": window, "stride": stride, "padding": padding}
+    return call_gradient(MaxPoolBackward, {"dy": dy, "x": x}, accumulate, {"dx": out}, attributes, options)[0]
 
 
 def avg_pool(
@@ -75,6 +75,5 @@ def avg_pool_backward(
 ) -> Any:
     """The gradient of `avg_pool`'s x, laid out like `dy`."""
     attributes = shaped(AvgPoolBackward, "x_shape", x_shape, "image")
-    attributes.update(window=window, stride=stride, padding=padding)
-    attributes.update(count_include_pad=bool(count_include_pad), accumulate=bool(accumulate))
-    return call(AvgPoolBackward, {"dy": dy}, {"dx": out}, attributes, {}, options)[0]
+    attributes.update(window=window, stride=stride, padding=padding, count_include_pad=bool(count_include_pad))
+    return call_gradient(AvgPoolBackward, {"dy": dy}, accumulate, {"dx": out}, attributes, options)[0]

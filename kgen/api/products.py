@@ -32,6 +32,19 @@ def call_forward(
     return call(op_type, inputs, {"out": out}, attributes, scalars or {}, options)[0]
 
 
+def call_gradient(
+    op_type: type[Op],
+    inputs: Mapping[str, Any],
+    accumulate: bool,
+    outputs: Mapping[str, Any],
+    attributes: Mapping[str, Any],
+    options: Options,
+) -> list[Any]:
+    if accumulate and (missing := [name for name, array in outputs.items() if array is None]):
+        raise ArgumentError(f"{op_type.name}: accumulate=True adds to the old {missing[0]}; pass it in out=")
+    return call(op_type, inputs, outputs, {**attributes, "accumulate": bool(accumulate)}, {}, options)
+
+
 def call_weights_gradient(
     op_type: type[Op],
     x: Any,
@@ -46,12 +59,14 @@ def call_weights_gradient(
         raise DTypeError(
             f"{op_type.name}: bias is a {type(bias).__name__}; pass True or False, for whether to sum dbias"
         )
-    attributes = {**attributes, "bias": bool(bias), "accumulate": bool(accumulate)}
     if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
         raise ArgumentError(f"{op_type.name}: there are two results; pass out=(dw, dbias), where either may be None")
-    outputs = dict(zip(("dw", "dbias"), out or (None, None), strict=True))
-    dw, dbias = call(op_type, {"x": x, "dy": dy}, outputs, attributes, {}, options)
-    return dw, dbias
+    dw, dbias = out or (None, None)
+    outputs = {"dw": dw, "dbias": dbias} if bias or dbias is not None else {"dw": dw}
+    results = call_gradient(
+        op_type, {"x": x, "dy": dy}, accumulate, outputs, {**attributes, "bias": bool(bias)}, options
+    )
+    return results[0], results[1] if bias else None
 
 
 def shaped(op_type: type[Op], name: str, given: Iterable[int], field: str) -> dict[str, Any]:

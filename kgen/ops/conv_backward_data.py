@@ -128,7 +128,8 @@ class ConvBackwardData(ConvPass):
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         products = [self._product(axes) for axes in itertools.product(*(comb.classes() for comb in self.combs))]
         holes = Sweep.map(self.dx.shape, self._zero_unless_met)
-        return {"direct": products if self.accumulate or holes.stores[0].guard == 0 else [*products, holes]}
+        has_holes = not self.accumulate and any(store.guard != 0 for store in holes.stores)
+        return {"direct": [*products, holes] if has_holes else products}
 
     def _product(self, axes: Sequence[Phases]) -> Contraction:
         features, channels = self.per_group
