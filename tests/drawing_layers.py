@@ -41,8 +41,8 @@ def sliding(random, dilations=(1,)):
 
 def convolution(random):
     image, window, output, words = sliding(random, (1, 1, 2, 3, 4))
-    batch, groups = random.randint(1, 3), random.choice([1, 1, 2, 9])
-    channels, features = (random.choice([1, 1, 2] if groups > 2 else [1, 3, 8, 20]) for _ in range(2))
+    batch, groups = random.randint(1, 3), random.choice([1, 1, 2, 8, 9])
+    channels, features = (random.choice([1, 1, 1, 2] if groups > 2 else [1, 3, 8, 20]) for _ in range(2))
     x, y = (batch, groups * channels, *image), (batch, groups * features, *output)
     return x, (groups * features, channels, *window), y, f"{words} groups={groups}"
 

@@ -95,6 +95,12 @@ def test_gradients_accumulate_into_out():
     assert (dw == 16).all() and (dbias == 16).all()
 
 
+def test_accumulating_keeps_pixels_that_no_window_meets():
+    dx = kgen.asarray(7 * ones(1, 1, 1))
+    kgen.conv_backward_data(ones(1, 1, 2), ones(1, 1, 1), dx.shape, stride=2, padding=1, accumulate=True, out=dx)
+    assert dx.numpy().item() == 7
+
+
 def test_the_bias_gradient_can_be_left_out():
     dw, dbias = kgen.inner_product_backward_weights(ones(2, 3), ones(2, 5), bias=False)
     assert (dw == 2).all() and dbias is None
@@ -188,3 +194,17 @@ BYTES = ones(2, 2, dtype=np.int8)
 def test_bad_input_is_refused_with_the_values_and_the_fix(call, complaint):
     with pytest.raises(kgen.Error, match=complaint):
         call()
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "conv x=2x16x8x8 w=16x1x3x3",
+        "conv_backward_data dy=2x16x4x4 w=16x1x3x3 image=8 stride=2",
+        "conv_backward_weights x=2x16x8x8 dy=2x16x8x8 window=3",
+    ],
+)
+def test_a_depthwise_pass_is_one_stage_that_shares_its_loads(problem):
+    op = parse_problem(f"{problem} padding=1 groups=16")
+    (stage,) = op.stages()
+    assert op.lowering_names == ["depthwise", "direct"] and len(stage.stores) > 1

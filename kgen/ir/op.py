@@ -99,6 +99,11 @@ class Op(ABC):
                 _check_limits(self.name, getattr(self, field.name))
 
     @property
+    def accumulates(self) -> bool:
+        """Whether the outputs keep their old contents, even where no stage reads them."""
+        return False
+
+    @property
     def converts(self) -> bool:
         """Whether an output may be an integer type where the usual one is a float, or the reverse."""
         return False
@@ -120,7 +125,7 @@ class Op(ABC):
     def inputs(self) -> dict[str, Tensor]:
         """The tensors whose contents matter on entry, which may include outputs."""
         written: set[str] = set()
-        read_first: set[str] = set()
+        read_first = set(self.outputs if self.accumulates else ())
         for stage in self.stages():
             read_first |= {tensor.name for tensor in tensors_read(stage)} - written
             read_first |= {store.tensor.name for store in stage.stores if store.atomic} - written

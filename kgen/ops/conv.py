@@ -19,9 +19,11 @@ from kgen.ir.tensor import Tensor
 from kgen.ir.value import Value
 from kgen.ops.epilogue import Epilogue
 from kgen.ops.products import ForwardProduct, ProductOp
+from kgen.ops.stencil import stencil
 from kgen.ops.window import Padding, PerAxis, Window, laid_out_like, require_images
 
 Shape = tuple[Size, ...]
+_DEPTHWISE_GROUPS = 8
 _BAND_ELEMENTS = 2**21  # of unfolded patches at a time, in a reference
 
 
@@ -52,6 +54,10 @@ class ConvPass(ProductOp):
         """Features and channels."""
         w = self.shapes[1]
         return w[0] // self.groups, w[1]
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.per_group[1] == 1 and self.groups >= _DEPTHWISE_GROUPS and self.per_group[0] in range(1, 5)
 
     @property
     def flops(self) -> int:
@@ -158,7 +164,15 @@ class Conv(ConvPass, ForwardProduct):
             b=lambda g, k, n: self.w.load(g[0] * features + n[0], *k),
             store=lambda g, m, n, total: self.epilogue.store((m[0], g[0] * features + n[0], *m[1:]), total),
         )
-        return {"direct": [product]}
+        unit = [1] * len(image)
+        unrolled = stencil(self.epilogue, unit, self.terms, self._depthwise_terms) if self.is_depthwise else {}
+        return {**unrolled, "direct": [product]}
+
+    def _depthwise_terms(self, at: Point) -> Iterator[Value]:
+        image, feature, *position = at
+        for tap in np.ndindex(self.sliding.size):
+            pixel = self.x.load(image, feature // self.per_group[0], *self.sliding.source(position, tap), outside=0)
+            yield pixel * self.w.load(feature, 0, *tap)
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
         sums, rank = np.zeros([int(size) for size in self.out.shape]), self.x.rank - 2

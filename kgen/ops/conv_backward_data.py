@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,6 +17,7 @@ from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Const, Value
 from kgen.ops.conv import ConvPass, Shape
 from kgen.ops.epilogue import Epilogue
+from kgen.ops.stencil import stencil
 from kgen.ops.window import Padding, PerAxis, laid_out_like, per_axis, shortest
 
 
@@ -129,7 +130,21 @@ class ConvBackwardData(ConvPass):
         products = [self._product(axes) for axes in itertools.product(*(comb.classes() for comb in self.combs))]
         holes = Sweep.map(self.dx.shape, self._zero_unless_met)
         has_holes = not self.accumulate and any(store.guard != 0 for store in holes.stores)
-        return {"direct": [*products, holes] if has_holes else products}
+        direct: dict[str, Sequence[Stage]] = {"direct": [*products, holes] if has_holes else products}
+        if not self.is_depthwise:
+            return direct
+        terms = int(self.per_group[0]) * math.prod(self.sliding.size)
+        return stencil(self.epilogue, self.sliding.stride, terms, self._depthwise_terms) | direct
+
+    def _depthwise_terms(self, at: Point) -> Iterator[Value]:
+        """Cells are whole strides, so it is known here which taps meet the pixel."""
+        (image, channel, *pixel), features = at, int(self.per_group[0])
+        for own, *tap in np.ndindex(features, *self.sliding.size):
+            places = [q + comb.begin - r * comb.dilation for comb, q, r in zip(self.combs, pixel, tap, strict=True)]
+            if not any(int(place % comb.stride) for comb, place in zip(self.combs, places, strict=True)):
+                position = (place // comb.stride for comb, place in zip(self.combs, places, strict=True))
+                feature = channel * features + own
+                yield self.dy.load(image, feature, *position, outside=0) * self.w.load(feature, 0, *tap)
 
     def _product(self, axes: Sequence[Phases]) -> Contraction:
         features, channels = self.per_group

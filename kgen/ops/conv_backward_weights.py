@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kgen.errors import ShapeError
-from kgen.ir.index import Index, as_size, product, unflatten, upper
+from kgen.ir.index import Index, as_size, product, unflatten
 from kgen.ir.interpret import HostArray
 from kgen.ir.layout import Layout
 from kgen.ir.op import RESULT
@@ -59,7 +59,7 @@ class ConvBackwardWeights(ConvPass, WeightsGradient):
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         found: dict[str, Sequence[Stage]] = {"direct": [self._product(), *self.bias_stages()]}
-        if self.per_group[1] == 1 and self.groups > 1 and math.prod(self.sliding.size) < _MOST_SUMS:
+        if self.is_depthwise and math.prod(self.sliding.size) < _MOST_SUMS:
             return {"depthwise": [Sweep.reduce(self.dy.shape[1:2], self.samples, self._all_taps)], **found}
         return found
 
@@ -95,7 +95,7 @@ class ConvBackwardWeights(ConvPass, WeightsGradient):
     def _all_taps(self, at: Point, row: Row) -> list[Store]:
         """One pass over a feature's dy gives every tap's sum, and the bias's too."""
         (feature,), (image, *position), taps = at, row.position, list(np.ndindex(self.sliding.size))
-        gradient, channel = self.dy.load(image, feature, *position), feature // max(upper(self.per_group[0]), 1)
+        gradient, channel = self.dy.load(image, feature, *position), feature // self.per_group[0]
         sums = row.sums(*(gradient * self._pixel(channel, tap, row.position) for tap in taps), *[gradient] * self.bias)
         stores = [self.epilogue.store((feature, 0, *tap), total) for tap, total in zip(taps, sums, strict=False)]
         return [*stores, self.bias_epilogue.store(at, sums[-1])] if self.bias else stores

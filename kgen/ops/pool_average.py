@@ -85,6 +85,10 @@ class AvgPoolBackward(Average):
     accumulate: bool = False
 
     @property
+    def accumulates(self) -> bool:
+        return self.accumulate
+
+    @property
     def x_shape(self) -> tuple[Size, ...]:
         return (*self.dy.shape[:2], *per_axis(self.name, "image", self.image, self.dy.rank - 2, least=0))
 

@@ -69,6 +69,10 @@ class MaxPoolBackward(Pool):
     accumulate: bool = False
 
     @property
+    def accumulates(self) -> bool:
+        return self.accumulate
+
+    @property
     def x_shape(self) -> tuple[Size, ...]:
         return self.x.shape
 

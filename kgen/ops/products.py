@@ -42,6 +42,10 @@ class ProductOp(GrantsWishes):
     def is_8_bit(self) -> bool:
         return self.factors[0].dtype in BYTES
 
+    @property
+    def accumulates(self) -> bool:
+        return self.epilogue.accumulate
+
     def require_floats(self) -> None:
         require_dtype(self.name, FLOATS, *self.factors)
         require_same_dtype(self.name, *self.factors)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -73,9 +74,14 @@ class Window:
         return inside, np.moveaxis(patches, spatial, range(-len(image), 0))
 
     def scatter(self, shares: HostArray, patches: HostArray) -> None:
-        """For references: add to a canvas's patches, a tap at a time because they overlap."""
-        for tap in np.ndindex(self.size):
-            patches[:, *tap] += shares[:, *tap]
+        """For references: add to a canvas's patches. They overlap, so this goes by tap or by output."""
+        outputs = patches.shape[1 + len(self.size) :]
+        if math.prod(self.size) <= math.prod(outputs):
+            for tap in np.ndindex(self.size):
+                patches[:, *tap] += shares[:, *tap]
+        else:
+            for output in np.ndindex(outputs):
+                patches[..., *output] += shares[..., *output]
 
     def canonical(self) -> dict[str, Any]:
         """Stride, padding and dilation as an op's fields: one number wherever that says it all."""
