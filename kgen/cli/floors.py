@@ -19,6 +19,7 @@ from kgen.runtime.stream import Stream
 COPY_BYTES = 256 << 20  # on each side, which is well past any cache
 CPU_MATMUL, GPU_MATMUL = 1536, 4096
 _NOISE_ELEMENTS = 1 << 20
+_TABLES = {"embedding": "table", "gather": "x"}
 
 
 class Floors:
@@ -67,6 +68,13 @@ class Floors:
 
 
 def bytes_moved(op: Op) -> int:
-    """Each input read once and each output written once."""
-    tensors = (*op.inputs.values(), *op.outputs.values())
-    return sum(min(int(tensor.size) * tensor.dtype.size, int(tensor.bytes)) for tensor in tensors)
+    """Each input read once and each output written once. A look-up reads no more of its table than it writes."""
+    read, written = ({name: _bytes(t) for name, t in tensors.items()} for tensors in (op.inputs, op.outputs))
+    if table := _TABLES.get(op.name):
+        read[table] = min(read[table], written["out"])
+    return sum(read.values()) + sum(written.values())
+
+
+def _bytes(tensor: Tensor) -> int:
+    """Neither gaps nor broadcast copies count."""
+    return min(int(tensor.size) * tensor.dtype.size, int(tensor.bytes))

@@ -1,53 +1,61 @@
-"""Each op's equivalent in PyTorch.
+"""Each op's equivalent in PyTorch, by the op's name."""
 
-An entry takes the op and its inputs and scalars by name, does any set-up, and returns the call to time.
-"""
+from typing import Any
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
-
-import torch
-import torch.nn.functional as F
-
+from kgen.cli.peers import torch_elements as elements
+from kgen.cli.peers import torch_products as products
+from kgen.cli.peers import torch_rows as rows
+from kgen.cli.peers.torch_calls import Equivalent, backward, direct
 from kgen.ir.op import Op
 
-Data: TypeAlias = dict[str, Any]
-Call: TypeAlias = Callable[[], dict[str, torch.Tensor]]
-Equivalent: TypeAlias = Callable[[Any, Data], Call]
+
+def _dx_shape(op: Any) -> Any:
+    return op.dx.shape
 
 
-def _activate(name: str, x: torch.Tensor) -> Any:
-    return x if name == "identity" else getattr(F, name)(x)
-
-
-def _matmul(op: Any, t: Data) -> Call:
-    a, b, bias = t["a"], t["b"], t["bias"].to(t["a"].dtype) if op.bias else None
-
-    def call() -> Data:
-        if bias is not None and a.ndim == b.ndim == 2:
-            out = torch.addmm(bias, a, b)
-        else:
-            out = a @ b if bias is None else (a @ b).add_(bias)
-        return {"out": _activate(op.activation, out.add_(t["out"], alpha=t["beta"]) if op.beta else out)}
-
-    return call
-
-
-def _conv(op: Any, t: Data) -> Call:
-    window, x, bias = op.sliding, t["x"], t["bias"].to(t["x"].dtype) if op.bias else None
-    conv = getattr(F, f"conv{len(window.size)}d")
-    padding = [max(min(pair), 0) for pair in window.padding]
-    rest = [side - shared for pair, shared in zip(window.padding[::-1], padding[::-1], strict=True) for side in pair]
-
-    def call() -> Data:
-        out = conv(F.pad(x, rest) if any(rest) else x, t["w"], bias, window.stride, padding, window.dilation, op.groups)
-        return {"out": _activate(op.activation, out)}
-
-    return call
-
-
-EQUIVALENTS: dict[str, Equivalent] = {"matmul": _matmul, "conv": _conv}
+EQUIVALENTS: dict[str, Equivalent] = {
+    "adam": elements.adam,
+    "avg_pool": direct(products.avg_pool),
+    "avg_pool_backward": backward(products.avg_pool, shape=_dx_shape),
+    "batch_norm": rows.batch_norm,
+    "batch_norm_backward": rows.batch_norm_backward,
+    "binary": direct(elements.binary),
+    "binary_backward": elements.operands_backward(elements.binary),
+    "conv": direct(products.conv),
+    "conv_backward_data": backward(products.conv, shape=_dx_shape),
+    "conv_backward_weights": products.weights_backward(products.conv),
+    "cross_entropy": direct(rows.cross_entropy, "loss"),
+    "cross_entropy_backward": rows.cross_entropy_backward,
+    "dropout": direct(elements.dropout, "masked"),  # by another generator, so it can't be compared with `out`
+    "embedding": direct(elements.embedding),
+    "embedding_backward": backward(elements.embedding, "table", lambda op: op.table_shape),
+    "gather": direct(elements.gather),
+    "gather_backward": backward(elements.gather, shape=_dx_shape),
+    "inner_product": direct(products.inner_product),
+    "inner_product_backward_data": backward(products.inner_product, shape=_dx_shape),
+    "inner_product_backward_weights": products.weights_backward(products.inner_product),
+    "layer_norm": direct(rows.row_norm),
+    "layer_norm_backward": rows.row_norm_backward,
+    "matmul": direct(products.matmul),
+    "max_pool": direct(products.max_pool),
+    "max_pool_backward": backward(products.max_pool),
+    "reduce": direct(rows.reduce),
+    "reduce_backward": backward(rows.reduce, shape=_dx_shape),
+    "reorder": elements.reorder,
+    "rms_norm": direct(rows.row_norm),
+    "rms_norm_backward": rows.row_norm_backward,
+    "scatter_add": direct(elements.scatter_add),
+    "sgd": elements.sgd,
+    "softmax": direct(rows.softmax),
+    "softmax_backward": direct(rows.softmax_backward, "dx"),
+    "unary": direct(elements.unary),
+    "unary_backward": backward(elements.unary),
+    "where": direct(elements.where),
+    "where_backward": elements.operands_backward(elements.where),
+}
 
 
 def equivalent(op: Op) -> Equivalent | None:
-    return EQUIVALENTS.get(op.name)
+    """PyTorch's ordinary products take neither bytes nor a scale."""
+    is_quantised = getattr(op, "is_8_bit", False) or (hasattr(op, "epilogue") and op.epilogue.scale)
+    return None if is_quantised else EQUIVALENTS.get(op.name)

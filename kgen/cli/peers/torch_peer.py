@@ -10,6 +10,7 @@ import torch
 
 from kgen.autotune.measure import Timer, batch_size
 from kgen.cli.peers.peer import Contender, Sample, folded, wall_timer
+from kgen.cli.peers.torch_calls import CHANNELS_LAST
 from kgen.cli.peers.torch_ops import equivalent
 from kgen.errors import ArgumentError
 from kgen.ir.dtype import DType
@@ -19,7 +20,6 @@ from kgen.runtime.stream import Stream
 _SPIN_SECONDS = 0.02  # OpenMP's threads spin for a while before they sleep
 _GRAPH_SECONDS = 0.001  # long beside the cost of launching a graph
 _WARM_UPS = 3
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 class Torch:
@@ -32,6 +32,8 @@ class Torch:
             numbers = range(torch.cuda.device_count())
             torch.cuda.set_device(next((n for n in numbers if torch.cuda.get_device_name(n) == device.name), 0))
             torch.backends.cudnn.benchmark = True
+            # The default stream can't be captured, and autograd runs a backward pass on its forward pass's stream.
+            torch.cuda.set_stream(torch.cuda.Stream())
 
     def contenders(self, sample: Sample) -> Iterator[Contender]:
         op = sample.op
@@ -49,12 +51,12 @@ class Torch:
 
 def _variants(sample: Sample, device: str) -> dict[str, dict[str, Any]]:
     """A convolution gets both layouts for free, and the faster one counts."""
-    data = {name: _to_torch(v, device) if isinstance(v, np.ndarray) else v for name, v in folded(sample).items()}
-    images = {name: v for name, v in data.items() if isinstance(v, torch.Tensor) and v.ndim in _CHANNELS_LAST}
+    data = {name: _to_torch(v, device) if name in sample.inputs else v for name, v in folded(sample).items()}
+    images = {name: v for name, v in data.items() if isinstance(v, torch.Tensor) and v.ndim in CHANNELS_LAST}
     if not (sample.op.name.startswith("conv") and images):
         return {"as given": data}
     plain = {name: v.clone(memory_format=torch.contiguous_format) for name, v in images.items()}
-    last = {name: v.clone(memory_format=_CHANNELS_LAST[v.ndim]) for name, v in images.items()}
+    last = {name: v.clone(memory_format=CHANNELS_LAST[v.ndim]) for name, v in images.items()}
     return {"channels first": data | plain, "channels last": data | last}
 
 
@@ -71,14 +73,11 @@ def _to_numpy(tensor: torch.Tensor) -> HostArray:
 
 def _graph_timer(call: Callable[[], Any]) -> Timer:
     """Seconds per call, with several calls in each graph so that no launch gap counts."""
-    side = torch.cuda.Stream()
-    side.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side):  # libraries set up their workspaces per stream, which a capture doesn't allow
-        eager = wall_timer(call, torch.cuda.synchronize)
-        eager(_WARM_UPS)
-        calls = batch_size(eager(_WARM_UPS), _GRAPH_SECONDS)
+    eager = wall_timer(call, torch.cuda.synchronize)
+    eager(_WARM_UPS)  # libraries choose algorithms and set up workspaces, which a capture doesn't allow
+    calls = batch_size(eager(_WARM_UPS), _GRAPH_SECONDS)
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side, capture_error_mode="relaxed"):
+    with torch.cuda.graph(graph, stream=torch.cuda.current_stream(), capture_error_mode="relaxed"):
         for _ in range(calls):
             call()
     # The timer holds on to `call`, because the graph reads the tensors that it owns.
