@@ -52,7 +52,37 @@ class Pool(GrantsWishes):
         self.settle("padding", shortest(sliding.padding))
         return Tensor(images.dtype, laid_out_like(images, (*shape[:2], *sliding.output_shape(self.name, shape[2:]))))
 
-    def gradient(self, dy: Tensor, like: Tensor) -> dict[str, Tensor]:
+    def under(self, at: Point, row: Row) -> tuple[Index, ...]:
+        """The pixel that an output's window has under one tap."""
+        return (*at[:2], *self.sliding.source(at[2:], row.position))
+
+    def reduced(self, images: HostArray, fill: float, fold: np.ufunc) -> HostArray:
+        """For references: every window of every image, folded."""
+        inside, patches = self.sliding.canvas(images.shape[1:], fill)
+        results = np.empty((*images.shape[:2], *patches.shape[images.ndim - 1 :]))
+        for image, result in zip(images, results, strict=True):
+            inside[...] = image
+            fold.reduce(patches, tuple(range(1, image.ndim)), out=result)
+        return results
+
+
+class PoolGradient(Pool):
+    """A subclass declares these as fields too."""
+
+    dy: Tensor
+    dx: Tensor
+    accumulate: bool
+
+    @property
+    def accumulates(self) -> bool:
+        return self.accumulate
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return Epilogue(self.dx, accumulate=self.accumulate)
+
+    def gradient(self, like: Tensor) -> dict[str, Tensor]:
+        dy = self.dy
         require_dtype(self.name, FLOATS, dy)
         if dy.shape != (wanted := self.pooled(like).shape):
             raise ShapeError(
@@ -61,13 +91,9 @@ class Pool(GrantsWishes):
             )
         return {"dx": Tensor(dy.dtype, laid_out_like(like, self.x_shape))}
 
-    def under(self, at: Point, row: Row) -> tuple[Index, ...]:
-        """The pixel that an output's window has under one tap."""
-        return (*at[:2], *self.sliding.source(at[2:], row.position))
-
-    def gathered(self, dy: Tensor, epilogue: Epilogue, share: Callable[[Point, Point, Index], Value]) -> Sweep:
+    def gathered(self, share: Callable[[Point, Point, Index], Value]) -> Sweep:
         """Each pixel's sum of `share(output, tap, is_over)`, over the windows that may cover it."""
-        sliding = self.sliding
+        sliding, dy = self.sliding, self.dy
         most = [-(-size // stride) for size, stride in zip(sliding.size, sliding.stride, strict=True)]
         tries_all = [upper(outputs) <= count for outputs, count in zip(dy.shape[2:], most, strict=True)]
 
@@ -79,19 +105,10 @@ class Pool(GrantsWishes):
                 taps.append(place - turn * stride if tries_all[axis] else place % stride + turn * stride)
                 is_over &= (taps[-1] >= 0) & (taps[-1] < sliding.size[axis])
             output = (*at[:2], *outputs)
-            return epilogue.store(at, row.sums(share(output, tuple(taps), is_over & dy.contains(*output)))[0])
+            return self.epilogue.store(at, row.sums(share(output, tuple(taps), is_over & dy.contains(*output)))[0])
 
         turns = [outputs if all_ else count for outputs, count, all_ in zip(dy.shape[2:], most, tries_all, strict=True)]
         return Sweep.reduce(self.x_shape, turns, formula)
-
-    def reduced(self, images: HostArray, fill: float, fold: np.ufunc) -> HostArray:
-        """For references: every window of every image, folded."""
-        inside, patches = self.sliding.canvas(images.shape[1:], fill)
-        results = np.empty((*images.shape[:2], *patches.shape[images.ndim - 1 :]))
-        for image, result in zip(images, results, strict=True):
-            inside[...] = image
-            fold.reduce(patches, tuple(range(1, image.ndim)), out=result)
-        return results
 
     def scattered(self, shares: Callable[[int], HostArray]) -> HostArray:
         """For references: the sum at each pixel of each image's (channels, *taps, *output) shares."""

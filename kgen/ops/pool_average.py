@@ -12,8 +12,7 @@ from kgen.ir.op import RESULT
 from kgen.ir.stage import Point, Row, Stage, Sweep
 from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Value, from_index
-from kgen.ops.epilogue import Epilogue
-from kgen.ops.pool import Pool
+from kgen.ops.pool import Pool, PoolGradient
 from kgen.ops.window import Padding, PerAxis, per_axis, shortest
 
 
@@ -71,7 +70,7 @@ class AvgPool(Average):
 
 
 @dataclass(frozen=True, kw_only=True)
-class AvgPoolBackward(Average):
+class AvgPoolBackward(Average, PoolGradient):
     """Each dy is shared equally among its window. `image` is the size of dx's image."""
 
     name = "avg_pool_backward"
@@ -85,15 +84,11 @@ class AvgPoolBackward(Average):
     accumulate: bool = False
 
     @property
-    def accumulates(self) -> bool:
-        return self.accumulate
-
-    @property
     def x_shape(self) -> tuple[Size, ...]:
         return (*self.dy.shape[:2], *per_axis(self.name, "image", self.image, self.dy.rank - 2, least=0))
 
     def results(self) -> dict[str, Tensor]:
-        results = self.gradient(self.dy, self.dy)
+        results = self.gradient(self.dy)
         self.settle("image", shortest(self.x_shape[2:]))
         return results
 
@@ -101,8 +96,8 @@ class AvgPoolBackward(Average):
         def share(output: Point, tap: Point, is_over: Index) -> Value:
             return self.dy.load(*output).masked(is_over) / self.divisor(output)
 
-        return {"direct": [self.gathered(self.dy, Epilogue(self.dx, accumulate=self.accumulate), share)]}
+        return {"direct": [self.gathered(share)]}
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
         shares = np.expand_dims(data["dy"] / self.divisors(), tuple(range(2, self.dy.rank)))
-        return Epilogue(self.dx, accumulate=self.accumulate).reference(self.scattered(shares.__getitem__), data)
+        return self.epilogue.reference(self.scattered(shares.__getitem__), data)

@@ -15,8 +15,7 @@ from kgen.ir.op import RESULT
 from kgen.ir.stage import Point, Row, Stage, Sweep
 from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Value, apply, from_index, where
-from kgen.ops.epilogue import Epilogue
-from kgen.ops.pool import Pool
+from kgen.ops.pool import Pool, PoolGradient
 from kgen.ops.window import Padding, PerAxis
 
 
@@ -56,7 +55,7 @@ class MaxPool(Pool):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MaxPoolBackward(Pool):
+class MaxPoolBackward(PoolGradient):
     """Each dy goes to its window's winner: the last NaN, or else the first of the largest pixels."""
 
     name = "max_pool_backward"
@@ -69,15 +68,11 @@ class MaxPoolBackward(Pool):
     accumulate: bool = False
 
     @property
-    def accumulates(self) -> bool:
-        return self.accumulate
-
-    @property
     def x_shape(self) -> tuple[Size, ...]:
         return self.x.shape
 
     def results(self) -> dict[str, Tensor]:
-        return self.gradient(self.dy, self.x)
+        return self.gradient(self.x)
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         dtype = DType.U8 if self.taps < 256 else DType.S32
@@ -94,7 +89,7 @@ class MaxPoolBackward(Pool):
             has_won = apply("eq", winners.load(*output).guarded(is_over), number(tap))
             return where(has_won, self.dy.load(*output).masked(is_over), 0)
 
-        gather = self.gathered(self.dy, Epilogue(self.dx, accumulate=self.accumulate), share)
+        gather = self.gathered(share)
         return {"direct": [Sweep.reduce(self.dy.shape, self.sliding.size, find), gather]}
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
@@ -107,7 +102,7 @@ class MaxPoolBackward(Pool):
             winners = patches.reshape(len(patches), self.taps, *outputs).argmax(axis=1, keepdims=True)
             return np.where(numbers == winners, data["dy"][image, :, None], 0).reshape(patches.shape)
 
-        return Epilogue(self.dx, accumulate=self.accumulate).reference(self.scattered(shares), data)
+        return self.epilogue.reference(self.scattered(shares), data)
 
     @property
     def is_exact(self) -> bool:
