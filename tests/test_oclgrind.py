@@ -10,7 +10,8 @@ pytestmark = pytest.mark.skipif(not (shutil.which("oclgrind") or os.environ.get(
 
 
 def simulate(call):
-    launcher = ["oclgrind", "--data-races", "--max-errors", "3"]
+    """Unoptimised, every access in the source is seen, and Oclgrind misreads some optimised vector code."""
+    launcher = ["oclgrind", "--data-races", "--max-errors", "3", "--build-options", "-cl-opt-disable"]
     return run_python(f"import simulated; simulated.{call}", launcher)
 
 
