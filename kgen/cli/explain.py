@@ -71,7 +71,7 @@ def _verdicts(stage: "StagePlanner", chosen: str, origin: str) -> dict[str, str]
 
 
 def _lines(record: Record) -> list[str]:
-    origin = _ORIGINS.get(record["origin"], record["origin"])
+    origin: str = _ORIGINS.get(record["origin"]) or record["origin"]
     if "seconds" in record:
         origin += f", at {duration(record['seconds'])} against the default's {duration(record['default_seconds'])}"
     others = f" (the others: {', '.join(record['other_lowerings'])})" if record["other_lowerings"] else ""

@@ -33,7 +33,7 @@ class Torch:
             torch.cuda.set_device(next((n for n in numbers if torch.cuda.get_device_name(n) == device.name), 0))
             torch.backends.cudnn.benchmark = True
             # The default stream can't be captured, and autograd runs a backward pass on its forward pass's stream.
-            torch.cuda.set_stream(torch.cuda.Stream())
+            torch.cuda.set_stream(torch.cuda.Stream())  # type: ignore[no-untyped-call]
 
     def contenders(self, sample: Sample) -> Iterator[Contender]:
         op = sample.op

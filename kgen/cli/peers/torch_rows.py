@@ -11,10 +11,10 @@ from kgen.cli.peers.torch_elements import apply_function
 
 def batch_norm(op: Any, t: Data) -> Call:
     prefix = "running_" if op.running else ""
-    vectors = _as_float32(t, f"{prefix}mean", f"{prefix}variance", "scale", "shift")
+    mean, variance, scale, shift = _as_float32(t, f"{prefix}mean", f"{prefix}variance", "scale", "shift")
 
     def call() -> Data:
-        out = F.batch_norm(t["x"], *vectors, training=not op.mean, momentum=t.get("momentum", 0), eps=t["eps"])
+        out = F.batch_norm(t["x"], mean, variance, scale, shift, not op.mean, t.get("momentum", 0), t["eps"])
         out = out.add_(t["residual"]) if op.residual else out
         return {"out": out if op.activation == "identity" else apply_function(op.activation, out)}
 
