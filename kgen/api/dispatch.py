@@ -1,13 +1,16 @@
 """From arrays and attributes to launches. A repeated call is a look-up and the enqueues."""
 
 import math
-from collections.abc import Mapping
-from numbers import Real
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any, TypedDict
+
+import numpy as np
 
 from kgen.api.operands import Operands
 from kgen.api.prepared import prepared
 from kgen.errors import ArgumentError, DTypeError, unknown
+from kgen.ir.dtype import DType
 from kgen.ir.op import Op
 from kgen.runtime.device import DeviceChoice
 from kgen.runtime.stream import Queue
@@ -49,6 +52,8 @@ def call(
     ready = prepared(op_type, operands.tensors, attributes, options.get("config"), operands.stream)
     executable, results = ready.executable, ready.results
 
+    if ready.number_types:
+        scalars = {name: _as(dtype, op_type.name, name, scalars[name]) for name, dtype in ready.number_types.items()}
     if options.get("check_indices", True):
         for name, allowed in ready.index_ranges.items():
             allowed.require(op_type.name, name, operands.contents(name))
@@ -56,10 +61,19 @@ def call(
         executable, in_place = ready.overwriting(overwritten)
         for name in overwritten:
             (operands.forget if name in in_place else operands.set_aside)(name)
-    operands.send(ready.op, results)
+    operands.send(results, ready.op.inputs)
     executable.run(operands.stream, operands.arrays, scalars, [operands.arrays[name] for name in results])
     received = {name: operands.receive(name, tensor) for name, tensor in results.items()}
     return [received.get(name, supplied) for name, supplied in outputs.items()]
+
+
+def named_outputs(op: str, names: Sequence[str], out: Any) -> dict[str, Any]:
+    """`out` is the first result's array, or a tuple with an array or None for each result."""
+    if not isinstance(out, tuple):
+        return {**dict.fromkeys(names), names[0]: out}
+    if len(out) != len(names):
+        raise ArgumentError(f"{op}: out has {len(out)} entries; pass one array or None for each of {list(names)}")
+    return dict(zip(names, out, strict=True))
 
 
 def number(op: str, name: str, given: Any) -> float:
@@ -70,3 +84,27 @@ def number(op: str, name: str, given: Any) -> float:
     if _FLOAT32_OVERFLOW <= size < math.inf:
         raise ArgumentError(f"{op}: {name}={given} doesn't fit in float32; scale an operand too")
     return float(given)
+
+
+def number_within(op: str, name: str, given: Any, low: float, high: float = math.inf) -> float:
+    if not low <= (value := number(op, name, given)) <= high:
+        allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ArgumentError(f"{op}: {name}={given} must be {allowed}")
+    return value
+
+
+def whole_number(op: str, name: str, given: Any, low: int, high: int) -> int:
+    if not isinstance(given, Integral) or not low <= int(given) <= high:
+        raise ArgumentError(f"{op}: {name}={given!r} must be a whole number from {low} to {high}")
+    return int(given)
+
+
+def _as(dtype: DType, op: str, name: str, given: Any) -> float:
+    """An operand that is a number, as the nearest value of a type. Floats overflow to infinity."""
+    if not dtype.is_float:
+        limits = np.iinfo(dtype.numpy)
+        return whole_number(op, name, given, limits.min, limits.max)
+    if dtype is DType.F32:
+        return number(op, name, given)
+    with np.errstate(over="ignore"):
+        return float(dtype.numpy.type(number(op, name, given)))

@@ -1,16 +1,16 @@
 """A call's arrays, of whatever kind: how they reach the device, and how the results come back."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 import numpy as np
 
 from kgen.errors import ArgumentError, DTypeError
 from kgen.ir.interpret import HostArray
-from kgen.ir.op import Op
 from kgen.ir.tensor import Tensor
 from kgen.runtime import host
-from kgen.runtime.array import Array, from_pyopencl, is_pyopencl_array, private_copy, to_pyopencl
+from kgen.runtime.array import Array, private_copy
+from kgen.runtime.interop import from_pyopencl, is_pyopencl_array, to_pyopencl
 from kgen.runtime.device import DeviceChoice
 from kgen.runtime.overlap import Overlap, Place, overlap, place_of, share_elements
 from kgen.runtime.stream import Queue, choose_stream
@@ -89,22 +89,20 @@ class Operands:
         else:
             self.arrays[name] = private_copy(self.arrays[name], self.stream)
 
-    def send(self, op: Op, results: Mapping[str, Tensor]) -> None:
-        """Give every tensor its memory on the device."""
+    def send(self, results: Mapping[str, Tensor], read: Container[str]) -> None:
+        """Give every tensor its memory on the device. Only those that are `read` bring their contents."""
         for name, tensor in results.items():
             if name in self.given:
                 continue
             if self._stays_on_device:
                 self.arrays[name] = Array.empty(self.stream, tensor)
-                if tensor.layout.padded_shape != tensor.shape:
-                    self.arrays[name].fill_bytes(0)
             else:
                 self.on_host[name] = host.elements(np.empty(int(tensor.layout.span), tensor.dtype.numpy), tensor)
         for name, array in self.on_host.items():
             tensor = results.get(name) or self.tensors[name]
             if self._shares_memory:
                 self.arrays[name] = Array.over_host(self.stream, tensor, host.span_of(array, tensor), name in results)
-            elif name in op.inputs:
+            elif name in read:
                 self.arrays[name] = Array.uploaded(self.stream, tensor, host.span_of(array, tensor))
             else:
                 self.arrays[name] = Array.empty(self.stream, tensor)

@@ -1,7 +1,7 @@
 """What a call keeps for the next one like it: the op and its built kernels."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import MISSING, fields, replace
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -16,6 +16,7 @@ from kgen.ir.in_place import in_place, may_overwrite
 from kgen.ir.op import Op
 from kgen.ir.target import Target
 from kgen.ir.tensor import Tensor
+from kgen.ops.broadcasting import Broadcasting
 from kgen.ops.indexed import Indexed
 from kgen.runtime.executable import Executable
 from kgen.runtime.stream import Stream
@@ -29,6 +30,7 @@ class Prepared:
         self.op, self._stream = op, stream
         self.results = {name: replace(tensor, name="") for name, tensor in op.outputs.items()}
         self.index_ranges = op.index_ranges() if isinstance(op, Indexed) else {}
+        self.number_types = op.number_types if isinstance(op, Broadcasting) else {}
         self.executable = prepare(op, stream, config)[0]
         self._variants: dict[Aliases, tuple[Executable, dict[str, str]]] = {}
 
@@ -72,6 +74,8 @@ def _prepared(
     store_changes: int,
 ) -> Prepared:
     """`kinds`, `target` and `store_changes` are here only to be part of the key: 1, 1.0 and True are equal."""
+    if absent := [field.name for field in fields(op_type) if field.default is MISSING and field.name not in names]:
+        raise DTypeError(f"{op_type.name}: {absent[0]} is None; pass an array")
     op = op_type(**dict(zip(names, values, strict=True)))
     if missing := [name for name in op.inputs if name not in names]:
         raise ArgumentError(f"{op.name}: {missing[0]} is read as well as written; pass {missing[0]}=")

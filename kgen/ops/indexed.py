@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kgen.errors import ArgumentError
+from kgen.errors import RangeError
 from kgen.ir.dtype import DType
 from kgen.ir.interpret import HostArray
 from kgen.ir.op import Op
@@ -26,7 +26,7 @@ class IndexRange(NamedTuple):
             stray &= indices != self.ignored
         if stray.any():
             at = np.unravel_index(np.argmax(stray), indices.shape)
-            raise ArgumentError(
+            raise RangeError(
                 f"{op}: {name}{list(map(int, at)) or ''} is {indices[at]}, which is out of range; "
                 f"use 0 <= {name} < {self.extent}{'' if self.ignored is None else f', or {self.ignored} to ignore it'}"
             )
