@@ -10,8 +10,8 @@ from kgen.ir.interpret import HostArray
 from kgen.ir.tensor import Tensor
 from kgen.runtime import host
 from kgen.runtime.array import Array, private_copy
-from kgen.runtime.interop import from_pyopencl, is_pyopencl_array, to_pyopencl
 from kgen.runtime.device import DeviceChoice
+from kgen.runtime.interop import from_pyopencl, is_pyopencl_array, to_pyopencl
 from kgen.runtime.overlap import Overlap, Place, overlap, place_of, share_elements
 from kgen.runtime.stream import Queue, choose_stream
 

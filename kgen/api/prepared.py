@@ -1,5 +1,6 @@
 """What a call keeps for the next one like it: the op and its built kernels."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
 from functools import lru_cache
@@ -31,7 +32,10 @@ class Prepared:
         self.results = {name: replace(tensor, name="") for name, tensor in op.outputs.items()}
         self.index_ranges = op.index_ranges() if isinstance(op, Indexed) else {}
         self.number_types = op.number_types if isinstance(op, Broadcasting) else {}
-        self.executable = prepare(op, stream, config)[0]
+        self.executable, choice = prepare(op, stream, config)
+        logging.getLogger("kgen").info(
+            "%s on %s runs the %s config: %s", op, stream.device, choice.origin, choice.config
+        )
         self._variants: dict[Aliases, tuple[Executable, dict[str, str]]] = {}
 
     def overwriting(self, overwritten: Mapping[str, str | None]) -> tuple[Executable, Mapping[str, str]]:

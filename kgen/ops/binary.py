@@ -57,7 +57,9 @@ class Binary(_OfTwoElements):
 
     def results(self) -> dict[str, Tensor]:
         kind, dtype = self.entry.kind, self.common
-        result = self.result(DType.BOOL if kind == "truth" else dtype if kind != "real" or dtype.is_float else DType.F32)
+        result = self.result(
+            DType.BOOL if kind == "truth" else dtype if kind != "real" or dtype.is_float else DType.F32
+        )
         if (kind == "floats only" and not dtype.is_float) or (kind == "whole" and dtype is DType.BOOL):
             raise DTypeError(f"{self.title}: the operands are {dtype.value}; convert one to float32")
         return {"out": result}

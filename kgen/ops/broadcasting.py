@@ -80,7 +80,7 @@ class Broadcasting(Op):
         return np.asarray(data["a"], wide), np.asarray(data["b"], wide)
 
     def example_scalars(self) -> dict[str, float]:
-        return {name: 2 if self.integer else 1.5 for name in self.number_types}
+        return dict.fromkeys(self.number_types, 2 if self.integer else 1.5)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,9 +7,9 @@ from typing import Any
 
 from kgen.errors import ShapeError
 from kgen.ir.dtype import DType
-from kgen.ir.tensor import Tensor
 from kgen.ir.index import Size, upper
 from kgen.ir.interpret import HostArray
+from kgen.ir.tensor import Tensor
 from kgen.ops.indexed import Indexed, IndexRange
 
 
