@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from kgen.codegen.spelling import component, register_type, suffix
+from kgen.codegen.spelling import component, mentions, register_type, suffix
 from kgen.ir.access import lanes
 from kgen.ir.index import ceil_div, minimum, variable
 
@@ -21,6 +21,7 @@ _environment = jinja2.Environment(
 _environment.globals.update(
     {f.__name__: f for f in (ceil_div, component, lanes, minimum, register_type, suffix, variable)}
 )
+_environment.tests["mentioning"] = mentions
 
 
 def render(template: str, /, **context: Any) -> str:

@@ -10,6 +10,7 @@ from kgen.ir.dtype import DType
 from kgen.ir.index import EXTENT_DEPTH, Atom, Call, Index, Lookup, Monomial, Size, Var, as_index, is_comparison
 
 _INT_LIMIT = 2**31 - 1
+_INT_REACH = 2**31 - 2**11  # leaves room for a loop's last step
 
 
 class IndexWriter:
@@ -29,7 +30,7 @@ class IndexWriter:
         if index in self._names:
             return self._names[index]
         reach = abs(index.constant) + sum(max(-term.low, term.high) for term in (Index([t]) for t in index.terms))
-        self.signature.overflows_int |= reach > _INT_LIMIT
+        self.signature.overflows_int |= reach > _INT_REACH
         if atom := index.atom:
             return self._atom(atom)
         terms = sorted(index.terms, key=lambda term: (_depth(term[0]), -abs(term[1])))
@@ -60,6 +61,8 @@ class IndexWriter:
 
     def condition(self, condition: Index) -> str:
         """A truth, or a mask of the index type if it depends on the lane."""
+        if not condition.terms:
+            return str(int(bool(condition)))
         parts = conjuncts(condition)
         uniform = " && ".join(self._test(part) for part in parts if LANE not in part.variables)
         varying = [self._test(part) for part in parts if LANE in part.variables]
@@ -110,7 +113,8 @@ class IndexWriter:
         left, right = atom.arguments
         if atom.function == "min":
             cast = f"({self.vector_type})" if is_vector else "" if kind == "int" else "(long)"
-            return f"min({', '.join(cast + operand(self.expression(x)) if cast else self.expression(x) for x in (left, right))})"
+            texts = (cast + operand(text) if cast else text for text in map(self.expression, (left, right)))
+            return f"min({', '.join(texts)})"
         if atom.function == "^":
             return f"{self.named(left)} ^ {self.named(right)}"
         return self._division(left, right, atom.function == "//")

@@ -6,21 +6,28 @@ from kgen.ir.dtype import DType
 from kgen.ir.tensor import ALIGNMENT
 
 
-def read(signature: Signature, pointer: str, at: str, stored: DType, width: int = 1, aligned: bool = False) -> str:
-    """`width` elements from `pointer[at]` on, widened to their compute type."""
+def read(
+    signature: Signature, pointer: str, at: str, stored: DType, width: int = 1, aligned: bool = False, when: str = ""
+) -> str:
+    """`width` elements from `pointer[at]` on, widened to their compute type, or zeros unless `when` holds.
+
+    Widening stays outside the condition, so that a GPU needn't wait for one load before it starts the next.
+    """
     if aligned and width * stored.size > ALIGNMENT:
-        halves = (read(signature, pointer, place, stored, width // 2, True) for place in (at, f"{at} + {width // 2}"))
+        halves = (
+            read(signature, pointer, place, stored, width // 2, True, when) for place in (at, f"{at} + {width // 2}")
+        )
         return f"({register_type(stored, width)})({', '.join(halves)})"
     if signature.element_type(stored) == "half":
-        if width == 1:
-            return f"vload_half(0, {_moved(pointer, at)})"
-        return f"vload{'a' if aligned else ''}_half{width}(0, {_moved(pointer, at)})"
+        widened = f"vload{'a' if aligned and width > 1 else ''}_half{suffix(width)}(0, {_moved(pointer, at)})"
+        return _or_zero(when, widened, "float", width)
     if width == 1:
         raw = f"{pointer}[{at}]"
     elif aligned:
         raw = f"*(__global const {C_TYPES[stored]}{width} *){operand(_moved(pointer, at))}"
     else:
         raw = f"vload{width}(0, {_moved(pointer, at)})"
+    raw = _or_zero(when, raw, C_TYPES[stored], width)
     if stored is DType.F16:
         return f"{signature.helper('widen_f16', width)}({raw})"
     if stored is DType.BF16:
@@ -63,12 +70,26 @@ def gather(signature: Signature, pointer: str, places: str, stored: DType, width
     return f"{'-' if stored is DType.BOOL else ''}({register_type(stored, width)})({elements})"
 
 
+def read_some(signature: Signature, pointer: str, at: str, step: int, mask: str, stored: DType, width: int) -> str:
+    """The lanes that `mask` picks, of a vector whose elements lie `step` apart."""
+    details = (
+        signature.element_type(stored),
+        register_type(stored),
+        read(signature, "x", "first + lane * step", stored),
+    )
+    return f"{signature.helper('read_some', stored, width, details=details)}({pointer}, {at}, {step}, {mask})"
+
+
 def add_atomically(signature: Signature, pointer: str, at: str, value: str, stored: DType) -> str:
     if stored is not DType.F32:
         return f"atomic_add({_moved(pointer, at)}, {value});"
     return (
         f"{signature.helper('add_float_ptx' if signature.target.ptx else 'add_float')}({_moved(pointer, at)}, {value});"
     )
+
+
+def _or_zero(when: str, value: str, element: str, width: int) -> str:
+    return f"{when} ? {value} : {'0' if width == 1 else f'({element}{width})(0)'}" if when else value
 
 
 def _moved(pointer: str, at: str) -> str:

@@ -26,11 +26,14 @@ class Hooks:
         self._signature = signature
         self.index_type, self.pointer, self.helper = signature.index_type, signature.pointer, signature.helper
 
-    def block(self, width: int = 1) -> Block:
-        return Block(self._signature, width)
+    def block(self, width: int = 1, merges: bool = False) -> Block:
+        return Block(self._signature, width, merges)
+
+    def expression(self, size: Size) -> str:
+        return IndexWriter(self._signature, 1).expression(size)
 
     def index(self, size: Size) -> str:
-        return operand(IndexWriter(self._signature, 1).expression(size))
+        return operand(self.expression(size))
 
     def condition(self, condition: Index) -> str:
         return IndexWriter(self._signature, 1).condition(condition)

@@ -35,11 +35,11 @@ class Signature:
         self.scalars[name] = dtype
         return name
 
-    def helper(self, macro: str, *variant: object) -> str:
+    def helper(self, macro: str, *variant: object, details: tuple[object, ...] = ()) -> str:
         """Use a function from the helper templates. Its name is the macro's, followed by the variant."""
         name = "_".join(map(str, [macro, *variant]))
         if name not in self.helpers:
-            self.helpers[name] = helper_source(macro, name, variant)
+            self.helpers[name] = helper_source(macro, name, variant + details)
         return name
 
     def element_type(self, dtype: DType) -> str:

@@ -73,6 +73,11 @@ def operand(expression: str) -> str:
     return expression if re.fullmatch(r"[\w.]+", outline) and not is_cast else f"({expression})"
 
 
+def mentions(code: str, name: str) -> bool:
+    """Whether code uses a variable, outside its comments."""
+    return re.search(rf"(?<![\w.]){re.escape(name)}(?!\w)", re.sub(r"//.*", "", code)) is not None
+
+
 def indented(code: str) -> str:
     """Indent by braces, so that templates and hooks needn't agree on depth."""
     lines: list[str] = []

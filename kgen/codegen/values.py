@@ -5,12 +5,15 @@ from collections.abc import Iterable
 
 from kgen.codegen import memory
 from kgen.codegen.indices import IndexWriter
+from kgen.codegen.runs import Run, find_runs
 from kgen.codegen.signature import Signature
 from kgen.codegen.spelling import C_TYPES, INFIX, PREFIX, component, constant, operand, register_type
 from kgen.ir.access import LANE, holds_between_ends, is_aligned, lanes, looks_up
 from kgen.ir.dtype import DType
 from kgen.ir.index import ALWAYS, Index, Lookup, maximum, minimum
 from kgen.ir.value import Apply, Const, FromIndex, Load, Scalar, Slot, Value, nodes
+
+_LONGEST = 100  # characters, past which an expression gets a name
 
 
 class ValueWriter:
@@ -19,18 +22,31 @@ class ValueWriter:
     Declarations of shared values gather in `lines`, and those of indices in `indices.lines`, which go first.
     """
 
-    def __init__(self, signature: Signature, width: int) -> None:
-        self.signature, self.width = signature, width
+    def __init__(self, signature: Signature, width: int, merges: bool = False) -> None:
+        self.signature, self.width, self._merges = signature, width, merges
         self.indices = IndexWriter(signature, width, self._looked_up)
         self.lines: list[str] = []
-        self.names: dict[Value, str] = {}
+        self._names: dict[Value | Run, str] = {}
         self._shared: set[Value] = set()
+        self._runs: dict[Load, tuple[Run, int]] = {}
+
+    def forget(self) -> None:
+        """Memory and slots may have changed, so nothing that is named can be used again."""
+        self._names = {}
 
     def expect(self, values: Iterable[Value]) -> None:
         """Announce the values to come, so that the parts which they use twice get a name."""
         roots = list(values)
         uses = Counter([*roots, *(part for node in nodes(roots) for part in node.operands)])
         self._shared = {node for node, count in uses.items() if count > 1}
+        if self._merges:
+            self._runs = find_runs([n for n in uses if isinstance(n, Load)], self.width, self.signature.target.is_cpu)
+
+    def hold(self, value: Value, name: str) -> None:
+        declaration = f"const {register_type(value.dtype, self._width(value))} " if name.isidentifier() else ""
+        text = self._names.get(value) or self._spell(value)
+        self.lines.append(f"{declaration}{name} = {text};")
+        self._names[value] = name
 
     def full(self, value: Value) -> str:
         """The value at this scope's width, repeated if it is the same in every lane."""
@@ -42,11 +58,12 @@ class ValueWriter:
         )
 
     def expression(self, value: Value) -> str:
-        if value in self.names:
-            return self.names[value]
+        if value in self._names:
+            return self._names[value]
         text = self._spell(value)
-        if value in self._shared and isinstance(value, Apply | Load):
-            text = self.names[value] = self.declare(text, register_type(value.dtype, self._width(value)))
+        is_long = self._merges and len(text) > _LONGEST
+        if (value in self._shared or is_long) and isinstance(value, Apply | Load):
+            text = self._names[value] = self.declare(text, register_type(value.dtype, self._width(value)))
         return text
 
     def declare(self, text: str, c_type: str) -> str:
@@ -83,11 +100,13 @@ class ValueWriter:
             case FromIndex(dtype=DType.BOOL):
                 return self.indices.mask(value.index) if width > 1 else self.indices.condition(value.index)
             case FromIndex():
-                return f"convert_{register_type(value.dtype, width)}({self.indices.expression(value.index)})"
+                text = self.indices.expression(value.index)
+                is_int = value.dtype is DType.S32 and self.signature.index_type == "int" and width > 1
+                return text if is_int else f"convert_{register_type(value.dtype, width)}({text})"
+            case Load() if value in self._runs:
+                return component(self._run(self._runs[value][0]), self._runs[value][1])
             case Load():
-                return (
-                    self._vector_load(value) if width > 1 else self._guarded(value, self._read(value, value.offset, 1))
-                )
+                return self._vector_load(value) if width > 1 else self._guarded(value, value.offset, 1)
         assert isinstance(value, Apply)
         return self._application(value, width)
 
@@ -119,32 +138,74 @@ class ValueWriter:
         name = self.signature.pointer(load.tensor)
         return name if load.stored is load.tensor.dtype else f"((__global const {C_TYPES[load.stored]} *){name})"
 
-    def _read(self, load: Load, first: Index, width: int) -> str:
+    def _read(self, load: Load, first: Index, width: int, when: str = "") -> str:
         # A buffer over host memory has only its elements' alignment, and CPUs lose nothing by assuming no more.
         aligned = width > 1 and not self.signature.target.is_cpu and is_aligned(load, first, width)
-        return memory.read(
-            self.signature, self._pointer(load), self.indices.address(first), load.stored, width, aligned
-        )
+        at = self.indices.address(first)
+        return memory.read(self.signature, self._pointer(load), at, load.stored, width, aligned, when)
 
-    def _guarded(self, load: Load, text: str) -> str:
+    def _guarded(self, load: Load, first: Index, width: int) -> str:
+        """Adjacent elements under a guard that is the same for all of them."""
         if load.guard == ALWAYS:
-            return text
-        fill = self.full(load.fill) if LANE in load.variables else self.expression(load.fill)
-        return f"{self.indices.condition(load.guard)} ? {text} : {fill}"
+            return self._read(load, first, width)
+        condition = self.indices.condition(load.guard)
+        if load.fill is Const(load.dtype, 0):
+            return self._read(load, first, width, condition)
+        fill = self.expression(load.fill)
+        fill = fill if width == 1 else f"({register_type(load.dtype, width)})({'-' * (load.dtype is DType.BOOL)}{fill})"
+        return f"{condition} ? {self._read(load, first, width)} : {fill}"
+
+    def _run(self, run: Run) -> str:
+        if run not in self._names:
+            text = self._guarded(run.first, run.first.offset, run.length)
+            self._names[run] = self.declare(text, register_type(run.first.dtype, run.length))
+        return self._names[run]
 
     def _vector_load(self, load: Load) -> str:
         first, is_cpu = load.offset.substitute({LANE: 0}), self.signature.target.is_cpu
-        if load.offset.stride(LANE) == 1 and holds_between_ends(load.guard):
-            whole = self._read(load, first, self.width)
-            if LANE not in load.guard.variables:
-                return self._guarded(load, whole)
-            if not is_cpu and not is_aligned(load, first, self.width):
+        step = load.offset.stride(LANE)
+        if self._runs:
+            places = [self._runs.get(load.substitute({LANE: lane})) for lane in range(self.width)]  # type: ignore[call-overload]
+            if places[0] and places == [(places[0][0], lane) for lane in range(places[0][0].length)]:
+                return self._run(places[0][0])
+            if any(places) and (not is_cpu or all(places)):
                 return self._by_lane(load)
-            edge = self._gathered(load) if is_cpu else self._by_lane(load)
-            return f"{self.indices.condition(self.ends(load.guard))} ? {whole}\n: {edge}"
-        if not is_cpu or LANE not in load.offset.variables:
+        if step == 1 and LANE not in load.guard.variables:
+            return self._guarded(load, first, self.width)
+        if not is_cpu:
+            if step != 1 or not holds_between_ends(load.guard) or not is_aligned(load, first, self.width):
+                return self._by_lane(load)
+            whole = self._read(load, first, self.width)
+            return f"{self.indices.condition(self.ends(load.guard))} ? {whole}\n: {self._by_lane(load)}"
+        if step == 0:
             return self._by_lane(load)
-        return self._probably_contiguous(load, first)
+        if step in (1, 2) and load.stored is load.tensor.dtype and load.stored is not DType.BOOL:
+            return self._masked(load, first, int(step))
+        return self._probably_contiguous(load, first) if step in (None, 1) else self._gathered(load)
+
+    def _masked(self, load: Load, first: Index, step: int) -> str:
+        """Read whole vectors, and drop the lanes that aren't wanted."""
+        whole = self._read(load, first, self.width)
+        if step == 2:  # the second vector ends on the last element, so that it reads nothing past it
+            rest = self._read(load, first + self.width - 1, self.width)
+            whole = f"({register_type(load.dtype, self.width)})({operand(whole)}.even, {operand(rest)}.odd)"
+        if load.guard == ALWAYS:
+            return whole
+        if LANE not in load.guard.variables:
+            return f"{self.indices.condition(load.guard)} ? {whole} : {self.full(load.fill)}"
+        mask = self.declare(self.indices.mask(load.guard), f"int{self.width}")
+        some = memory.read_some(
+            self.signature, self._pointer(load), self.indices.address(first), step, mask, load.stored, self.width
+        )
+        test = self._may_read(load, first, step * (self.width - 1) + 1, mask)
+        return f"{mask} ? {operand(_choice([test], whole, some))} : {self.full(load.fill)}"
+
+    def _may_read(self, load: Load, first: Index, length: int, mask: str) -> str:
+        """The lanes that a mask drops are read too, so they must exist and nobody may be writing them."""
+        if load.tensor.name in self.signature.written or load.stored is not load.tensor.dtype:
+            return f"all({mask})"
+        low, high = load.tensor.layout.bounds
+        return self.indices.condition((first >= low) & (first + length <= high))
 
     def _probably_contiguous(self, load: Load, first: Index) -> str:
         """Rows of an image are contiguous except where they end, which only a run-time test can tell."""
@@ -152,16 +213,13 @@ class ValueWriter:
         whole = self._read(load, first, self.width)
         if load.guard != ALWAYS:
             mask = self.declare(self.indices.mask(load.guard), f"int{self.width}")
-            low, high = load.tensor.layout.bounds
-            # The lanes that the mask drops are read too, so they must exist and nobody may be writing them.
-            if load.tensor.name in self.signature.written or load.stored is not load.tensor.dtype:
-                tests.append(f"all({mask})")
-            else:
-                tests.append(self.indices.condition((first >= low) & (first + self.width <= high)))
+            tests.append(self._may_read(load, first, self.width, mask))
             whole = f"({mask} ? {operand(whole)} : {self.full(load.fill)})"
-        return f"{' && '.join(tests)} ? {whole}\n: {self._gathered(load)}"
+        return _choice(tests, whole, self._gathered(load))
 
     def _gathered(self, load: Load) -> str:
+        if load.guard != ALWAYS and load.tensor.name in self.signature.written:
+            return self._by_lane(load)
         varying, uniform = load.offset.split(LANE)
         places = f"{self.indices.named(varying)} + {self.indices.address(uniform)}"
         if load.guard != ALWAYS:  # a dropped lane reads the origin, which always exists
@@ -187,6 +245,14 @@ class ValueWriter:
         inline = ValueWriter(self.signature, 1)
         inline.indices = self.indices
         return inline.expression(atom.value.rewrite(clamped))
+
+
+def _choice(tests: list[str], chosen: str, otherwise: str) -> str:
+    """A conditional expression without constant tests, which compilers warn about."""
+    open_tests = [test for test in tests if test != "1"]
+    if "0" in tests or not open_tests:
+        return otherwise if open_tests else chosen
+    return f"{' && '.join(open_tests)} ? {chosen}\n: {otherwise}"
 
 
 def _needs_lanes_apart(value: Value) -> bool:

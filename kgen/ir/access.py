@@ -1,6 +1,7 @@
 """Questions about how an expression walks memory, which decide where vectors can be used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
 
 from kgen.ir.index import ALWAYS, Atom, Call, Index, Lookup, Var, is_comparison, variable
 from kgen.ir.tensor import Store
@@ -34,6 +35,10 @@ def conjuncts(condition: Index) -> list[Index]:
         if coefficient == 1 and all(map(is_comparison, monomial)):
             return [Index.of(atom) for atom in monomial]
     return [condition]
+
+
+def all_of(conditions: Iterable[Index]) -> Index:
+    return reduce(Index.__and__, conditions, ALWAYS)
 
 
 def holds_between_ends(condition: Index) -> bool:

@@ -78,7 +78,7 @@ def run(stage: Stage, memory: dict[str, HostArray], scalars: Mapping[str, float]
         for reduction in sweep.reductions:
             interpreter.known.update(_fold(sweep, reduction, interpreter, shape))
         # Every store's operands are read before any store lands.
-        for write in [interpreter.prepare(store) for store in sweep.stores]:
+        for write in [interpreter.prepare(store, shape, len(sweep.axes)) for store in sweep.stores]:
             write()
 
 
@@ -108,11 +108,11 @@ class Interpreter:
             self.known[value] = np.asarray(self._compute(value)).astype(_wide(value.dtype))
         return self.known[value]
 
-    def prepare(self, store: Store) -> Callable[[], None]:
-        tensor = store.tensor
-        at, data, guard = np.broadcast_arrays(
-            self.index(store.offset), self.value(store.value), self.index(store.guard)
-        )
+    def prepare(self, store: Store, shape: tuple[int, ...], point_axes: int) -> Callable[[], None]:
+        tensor, data, guard = store.tensor, self.value(store.value), self.index(store.guard)
+        if store.summed:
+            data, guard = np.broadcast_to(np.where(guard, data, 0), shape).sum(tuple(range(point_axes))), 1
+        at, data, guard = np.broadcast_arrays(self.index(store.offset), data, guard)
         at, data = at[guard != 0] - int(tensor.layout.bounds[0]), data[guard != 0]
         flat, narrowed = self.memory[tensor.name], _convert(data, tensor.dtype)
         return (lambda: np.add.at(flat, at, narrowed)) if store.atomic else (lambda: flat.put(at, narrowed))

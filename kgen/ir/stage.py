@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple, TypeAlias
 
 from kgen.ir.index import Index, Size, product, unflatten, variable
@@ -95,8 +96,8 @@ class Contraction:
 
     def as_sweep(self) -> Sweep:
         """The same sums, one output at a time."""
-        item = Const(self.total.dtype, 0) if volume(self.k) == 0 else self.a * self.b
-        return Sweep(self.g + self.m + self.n, self.k, (Reduction.sum(self.total, item),), self.stores)
+        sums = (Reduction.sum(self.total, self.a * self.b),)
+        return Sweep(self.g + self.m + self.n, self.k, sums, self.stores)._without_empty_loops()
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,16 @@ class Reduction:
     @staticmethod
     def sum(total: Slot, item: Value) -> Reduction:
         return Reduction.of([total], [0], [item], lambda mine, theirs: [mine[0] + theirs[0]])
+
+    @staticmethod
+    def joined(reductions: Iterable[Reduction]) -> Reduction:
+        """Independent reductions as one, which takes a single pass."""
+        parts = [(r.state, r.identity, r.items, r.combine) for r in reductions]
+        return Reduction(*(tuple(chain.from_iterable(column)) for column in zip(*parts, strict=True)))  # type: ignore[arg-type]
+
+    def merged(self, mine: Sequence[Value], theirs: Sequence[Value]) -> tuple[Value, ...]:
+        bound: dict[Value, Value] = dict(zip(self.state + self.incoming, (*mine, *theirs), strict=True))
+        return tuple(value.replacing(bound) for value in self.combine)
 
     @property
     def incoming(self) -> tuple[Slot, ...]:
@@ -162,6 +173,7 @@ class Sweep:
     """At each point of `axes`: the reductions along `row`, in order, then the stores.
 
     A store whose address depends on the row runs all along it; any other runs once per point.
+    One that is `summed` runs once along the row, with the sum of its values at all points.
     """
 
     axes: Axes
@@ -179,18 +191,51 @@ class Sweep:
         (axes, point), (row_axes, position) = _axes("p", shape), _axes("r", row)
         along = Row(position)
         stores = _stores(formula(point, along))
-        return Sweep(axes, row_axes, tuple(along.reductions), stores)
+        return Sweep(axes, row_axes, tuple(along.reductions), stores)._without_empty_loops()
 
     @property
     def values(self) -> tuple[Value, ...]:
         return tuple(value for reduction in self.reductions for value in (*reduction.items, *reduction.combine))
 
     def runs_along_row(self, store: Store) -> bool:
-        return any(axis.name in store.offset.variables for axis in self.row)
+        return store.summed or any(axis.name in store.offset.variables for axis in self.row)
 
     def substitute(self, values: Mapping[str, Size]) -> Sweep:
         reductions = tuple(replace(r, items=tuple(i.substitute(values) for i in r.items)) for r in self.reductions)
         return replace(self, reductions=reductions, stores=tuple(store.substitute(values) for store in self.stores))
+
+    def mapped(self, change: Callable[[Value], Value]) -> Sweep:
+        """The sweep with each reduction's items and each store's value changed."""
+        reductions = tuple(replace(r, items=tuple(map(change, r.items))) for r in self.reductions)
+        return replace(
+            self, reductions=reductions, stores=tuple(replace(s, value=change(s.value)) for s in self.stores)
+        )
+
+    def replacing(self, swaps: Mapping[Value, Value]) -> Sweep:
+        return self.mapped(lambda value: value.replacing(swaps))
+
+    def renamed(self, suffix: str) -> Sweep:
+        """The sweep with other names for its reductions' states."""
+        names = {slot: replace(slot, name=slot.name + suffix) for r in self.reductions for slot in r.state}
+        states = [tuple(names[slot] for slot in r.state) for r in self.reductions]
+        reductions = tuple(
+            replace(r, state=state, combine=r.merged(state, _incoming(state)))
+            for r, state in zip(self.reductions, states, strict=True)
+        )
+        swaps = dict[Value, Value](names.items())
+        return replace(self, reductions=reductions).replacing(swaps)
+
+    def _without_empty_loops(self) -> Sweep:
+        """A reduction of nothing is its identity, and a sum over no points is zero."""
+        if volume(self.axes) == 0:
+            zeros = tuple(Store(s.tensor, s.offset, Const(s.value.dtype, 0)) for s in self.stores if s.summed)
+            return Sweep(self.row, (), (), zeros)
+        if volume(self.row) == 0:
+            results: dict[Value, Value] = {
+                s: i for r in self.reductions for s, i in zip(r.state, r.identity, strict=True)
+            }
+            return Sweep(self.axes, (), (), tuple(store.replacing(results) for store in self.stores))
+        return self
 
 
 Stage: TypeAlias = Contraction | Sweep

@@ -82,6 +82,11 @@ class Store:
     value: Value
     guard: Index = ALWAYS
     atomic: bool = False
+    summed: bool = False
+
+    def over_points(self) -> Store:
+        """In a sweep, write the sum of the values at all points. The address may depend only on the row."""
+        return replace(self, summed=True)
 
     @property
     def variables(self) -> frozenset[str]:

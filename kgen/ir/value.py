@@ -63,9 +63,9 @@ class Value(metaclass=_Interning):
 
         return self if self.variables.isdisjoint(values) else self.rewrite(leaf)
 
-    def rewrite(self, leaf: Callable[[Value], Value]) -> Value:
-        """Rebuild the expression with `leaf` applied to each node that has no operands."""
-        done: dict[Value, Value] = {}
+    def rewrite(self, leaf: Callable[[Value], Value], known: Mapping[Value, Value] | None = None) -> Value:
+        """Rebuild the expression with `leaf` applied to each node that has no operands, and `known` ones swapped."""
+        done = dict(known or {})
 
         def visit(node: Value) -> Value:
             if node not in done:
@@ -75,11 +75,14 @@ class Value(metaclass=_Interning):
 
         return visit(self)
 
-    def replacing(self, leaves: Mapping[Value, Value]) -> Value:
-        return self.rewrite(lambda leaf: leaves.get(leaf, leaf))
+    def replacing(self, swaps: Mapping[Value, Value]) -> Value:
+        """Swap nodes, inner ones too, all at once."""
+        return self.rewrite(lambda leaf: leaf, swaps)
 
     def guarded(self, condition: Index) -> Value:
         """The same value where `condition` holds. Elsewhere it is arbitrary, but touches no memory."""
+        if condition == ALWAYS:
+            return self
         return self.rewrite(lambda v: v.at(v.offset, v.guard & condition) if isinstance(v, Load) else v)
 
     def masked(self, condition: Index, otherwise: Operand = 0) -> Value:

@@ -1,41 +1,24 @@
-"""The sweep family: vector loads along the points or the row, and teams that share a row."""
+"""The sweep family: vector loads along the points or the row, teams that share a row, and rows split over groups."""
 
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 from kgen.codegen.module import Module
-from kgen.codegen.spelling import register_type
-from kgen.ir.access import FAR, lanes, step
+from kgen.errors import ConfigError
 from kgen.ir.config import Settings
-from kgen.ir.index import Index, Size, ceil_div, minimum, upper, variable
-from kgen.ir.stage import Axes, Reduction, Sweep, spread, stage_nodes, volume
-from kgen.ir.tensor import ALIGNMENT, Store
-from kgen.ir.value import Load, Slot, Value
-from kgen.schedules.family import (
-    Family,
-    Space,
-    power_at_least,
-    power_at_most,
-    powers_of_two,
-    require,
-    require_group_size,
-    require_local_bytes,
-)
+from kgen.ir.index import upper
+from kgen.ir.stage import Axes, Axis, Reduction, Sweep, stage_nodes
+from kgen.ir.tensor import Store, Tensor
+from kgen.ir.value import Load, Slot, Value, where
+from kgen.schedules.family import Family, Space, powers_of_two, require, require_group_size, require_local_bytes
+from kgen.schedules.sweep_axes import arrangement, in_memory_order
+from kgen.schedules.sweep_guess import MOST_PARTS, UNROLLS, Guess
+from kgen.schedules.sweep_passes import Passes
+from kgen.schedules.sweep_walk import SweepParams, Walk
 
-Assignments = list[tuple[str, Value]]
-_UNROLLED_TURNS = 32
-
-
-@dataclass(frozen=True)
-class SweepParams:
-    along: str  # what a vector's lanes and neighbouring work-items run along: point or row
-    width: int
-    team: int  # work-items that share one point's row
-    points: int  # teams in a work-group
-    chunk: int  # points that a team visits in turn
-    order: str  # whose memory order the points follow: the store's, the largest load's, or as given
+_PRIVATE_BYTES = 640 * 1024  # per work-group; PoCL dies without a word at a few times this
+_WRITTEN_OUT = 512  # elements that one visit may spell out
 
 
 class SweepFamily(Family[Sweep]):
@@ -50,155 +33,142 @@ class SweepFamily(Family[Sweep]):
             "team": powers_of_two(1, 1024 if has_row else 1),
             "points": powers_of_two(1, 1024),
             "chunk": powers_of_two(1, 4096),
+            "unroll": UNROLLS,
             "order": ("store", "load", "given"),
+            "tile": ("flat", "lines", "across"),
+            "keep": (0, 1) if has_row else (0,),
+            "split": powers_of_two(1, MOST_PARTS if has_row and self.stage.reductions else 1),
         }
 
     def proposals(self) -> Iterator[Settings]:
-        stage = self.stage
-        largest = _largest_load(stage)
-        row_step, point_step = (
-            min((step(largest.offset, axis.name) or FAR for axis in axes), default=FAR) if largest is not None else FAR
-            for axes in (stage.row, stage.axes)
-        )
-        is_long = upper(volume(stage.row)) >= 16 or not stage.axes
-        likely = "row" if stage.row and row_step <= point_step and is_long else "point"
-        for along in dict.fromkeys([likely, *map(str, self.space()["along"])]):
-            yield asdict(self._guess(along))
-        yield asdict(SweepParams("point", 1, 1, 1, 1, "store"))
-
-    def _guess(self, along: str) -> SweepParams:
-        target, points, row = self.target, upper(volume(self.stage.axes)), upper(volume(self.stage.row))
-        accesses = [node.stored for node in stage_nodes(self.stage) if isinstance(node, Load)]
-        smallest = min(dtype.size for dtype in [*accesses, *(store.tensor.dtype for store in self.stage.stores)])
-        widest = target.vector_width if target.is_cpu else min(8, ALIGNMENT // smallest)
-        width = min(widest, power_at_least(row if along == "row" else points))
-        slots, turns = (points, -(-row // width)) if along == "row" else (-(-points // width), row)
-        order = "load" if self.stage.reductions else "store"
-        if target.is_cpu:
-            chunk = min(4096 // max(turns, 1), slots // (4 * target.compute_units))
-            return SweepParams(along, width, 1, 1, power_at_most(chunk), order)
-        group = min(256, power_at_most(target.max_group_size))
-        wanted = power_at_most(target.compute_units * 1024 // slots)  # the team that would fill the device
-        if along == "row":
-            team = min(group, power_at_least(turns), max(wanted, 32, power_at_most(turns // 8)))
-        else:
-            team = min(max(group // 8, 1), wanted, power_at_most(turns // 4))
-        return SweepParams(along, width, team, min(group // team, power_at_least(slots)), 1, order)
+        guess = Guess(self.stage, self.target)
+        for along in dict.fromkeys([guess.likely_direction, *map(str, self.space()["along"])]):
+            yield asdict(params := guess.params(along))
+            if params.unroll > 1 or params.keep:
+                yield asdict(replace(params, unroll=1, keep=0))
+        yield asdict(SweepParams())
 
     def check(self, settings: Settings) -> None:
-        walk = Walk(self.stage, _params(settings))
-        require_group_size(walk.group_size, self.target, "lower team or points")
+        stage, params = self.stage, _params(settings)
+        require_group_size(params.team * params.points, self.target, "lower team or points")
+        walk = Walk(stage, params)
         require(upper(walk.groups) < 2**31, "it needs 2**31 work-groups or more; raise points or chunk")
+        require(params.split <= upper(walk.vectors), "the row has fewer vectors than parts; lower split")
+        require(params.split == 1 or not params.keep, "a split row can't stay in registers; use keep=0")
+        states = [slot.dtype.size for reduction in stage.reductions for slot in reduction.state]
+        terms = walk.turns if walk.is_window else max(len(states), 1) * (4 if stage.row else 1)
+        require(
+            params.unroll == 1 or params.unroll * params.width * terms <= _WRITTEN_OUT * (2 if stage.row else 1),
+            "a visit is too long to write out; lower unroll or width",
+        )
         if walk.team > 1:
-            state = sum(max(slot.dtype.size, 4) for reduction in self.stage.reductions for slot in reduction.state)
-            needed = state * walk.point_width * walk.group_size
-            require_local_bytes(needed, self.target.local_bytes, self.target, "lower team, points or width")
+            needed = sum(max(size, 4) for size in states) * params.unroll * walk.point_width * walk.group_size
+            require_local_bytes(needed, self.target.local_bytes, self.target, "lower team, points, unroll or width")
+        arrays = sum(isinstance(node, Load) for node in stage_nodes(stage)) + len(stage.stores) if params.keep else 0
+        private = 4 * params.width * params.unroll * walk.group_size * (min(arrays, 4) * walk.turns + len(states) + 1)
+        require(private <= _PRIVATE_BYTES, "it needs too much private memory; use keep=0 or a smaller group")
 
     def emit(self, settings: Settings, module: Module, purpose: str = "sweep") -> None:
-        walk = Walk(self.stage, _params(settings))
-        module.kernel(purpose, "sweep.cl.j2", walk.groups, walk.group_size, s=walk)
+        params = _params(settings)
+        sweep = self.stage
+        if not any(store.summed for store in sweep.stores):
+            (_emit_kernel if params.split == 1 else _emit_in_steps)(sweep, params, module, purpose)
+        elif params.along == "row" and params.keep and params.unroll == 1:
+            _emit_with_sums(sweep, params, module, purpose)
+        else:
+            _emit_in_steps(sweep, params, module, purpose)
 
 
 def emit_auxiliary(sweep: Sweep, module: Module, purpose: str, **pinned: Any) -> None:
     """Schedule a sweep that serves another kernel, such as packing. It isn't tuned by itself."""
     family = SweepFamily(sweep, module.target)
-    family.emit({**next(family.proposals()), "team": 1, **pinned}, module, purpose)
+    if pinned.get("order") == "given":
+        pinned = {"tile": "flat", "unroll": 1, **pinned}
+    fitting = sorted(family.proposals(), key=lambda guess: guess["along"] != pinned.get("along", guess["along"]))
+    for settings in ({**guess, **pinned} for guess in fitting):
+        try:
+            family.check(settings)
+        except ConfigError:
+            continue
+        return family.emit(settings, module, purpose)
+    raise ConfigError(f"no sweep can serve as its {purpose} kernel; use another config")
 
 
 def _params(settings: dict[str, Any]) -> SweepParams:
     return SweepParams(**settings)
 
 
-def _largest_load(sweep: Sweep) -> Load | None:
-    found = [node for node in stage_nodes(sweep) if isinstance(node, Load)]
-    return max(found, key=lambda load: upper(load.tensor.layout.span), default=None)
+def _emit_kernel(sweep: Sweep, params: SweepParams, module: Module, purpose: str) -> None:
+    walk = Walk(sweep, params)
+    module.kernel(purpose, "sweep.cl.j2", walk.groups, walk.group_size, s=Passes(walk, module.target), w=walk)
 
 
-def _in_memory_order(axes: Axes, access: Load | Store | None) -> Axes:
-    if access is None:
-        return axes
-    return tuple(sorted(axes, key=lambda axis: -(step(access.offset, axis.name) or FAR)))
+def _emit_with_sums(sweep: Sweep, params: SweepParams, module: Module, purpose: str) -> None:
+    """Each team sums the rows that it visits, and a second kernel adds up the teams."""
+    holder, stores, totals = Axis("holder", Walk(sweep, params).holders), [], []
+    axes = (holder, *sweep.row)
+    for store in sweep.stores:
+        if store.summed:
+            shares = _scratch(module, f"{store.tensor.name}_shares", axes, store.value)
+            totals.append(Store(store.tensor, store.offset, _load(shares, axes)))
+            store = replace(store, tensor=shares, offset=shares.layout.offset([axis.position for axis in axes]))
+        stores.append(store)
+    _emit_kernel(replace(sweep, stores=tuple(stores)), params, module, purpose)
+    emit_auxiliary(_summed(totals, sweep.row, (holder,)), module, "total")
 
 
-class Walk:
-    """Which points and row positions each work-item visits."""
-
-    def __init__(self, sweep: Sweep, params: SweepParams) -> None:
-        self.width, self.team, self.chunk = params.width, params.team, params.chunk
-        along_row = params.along == "row"
-        self.row_width, self.point_width = (params.width, 1) if along_row else (1, params.width)
-        self.group_size = params.team * params.points
-        points, row = volume(sweep.axes), volume(sweep.row)
-        rounds = ceil_div(points, self.point_width * params.points)
-        self.groups = ceil_div(rounds, params.chunk)
-        self.turns = ceil_div(row, self.row_width * params.team)
-        self.unrolls = upper(self.turns) <= _UNROLLED_TURNS and isinstance(self.turns, int)
-
-        t, group = variable("t", self.group_size), variable("group", self.groups)
-        self.member, seat = (t % self.team, t // self.team) if along_row else (t // params.points, t % params.points)
-        self.member_step = 1 if along_row else params.points
-        self.visits: Size = minimum(params.chunk, rounds - group * params.chunk)
-        slot = (group * params.chunk + variable("visit", params.chunk, 1)) * params.points + seat
-        point = slot * self.point_width + lanes(self.point_width)
-        position = (variable("turn", self.turns, 2) * self.team + self.member) * self.row_width + lanes(self.row_width)
-        self._has_point, self._in_row = point < points, position < row
-
-        largest = _largest_load(sweep)
-        leader = {"store": sweep.stores[0], "load": largest, "given": None}[params.order]
-        flat = spread(_in_memory_order(sweep.axes, leader), variable("point", points))
-        flat |= spread(_in_memory_order(sweep.row, largest), variable("position", row))
-        self._along_row = [sweep.runs_along_row(store) for store in sweep.stores]
-        # In two steps, so that digits which are contiguous rejoin before the lanes split them.
-        self.sweep = sweep.substitute(flat).substitute({"point": point, "position": position})
-        states = (slot for reduction in sweep.reductions for slot in reduction.state)
-        self._finished: dict[Value, Value] = {s: _held(s, "", self.point_width) for s in states}
-
-    @cached_property
-    def row_stores(self) -> list[Store]:
-        return self._stores(True, self._in_row)
-
-    @cached_property
-    def point_stores(self) -> list[Store]:
-        return self._stores(False, self.member < 1)
-
-    def _stores(self, along_row: bool, condition: Index) -> list[Store]:
-        chosen = (s for s, runs in zip(self.sweep.stores, self._along_row, strict=True) if runs == along_row)
-        return [store.replacing(self._finished).guarded(self._has_point & condition) for store in chosen]
-
-    def shares_result(self, reduction: Reduction) -> bool:
-        """Whether the whole team needs the result, and not only its first member."""
-        return bool(self.row_stores) or reduction is not self.sweep.reductions[-1]
-
-    def start(self, reduction: Reduction, suffix: str) -> Assignments:
-        pairs = zip(reduction.state, reduction.identity, strict=True)
-        return [(f"{register_type(slot.dtype, self.width)} {slot.name}{suffix}", start) for slot, start in pairs]
-
-    def absorb(self, reduction: Reduction, suffix: str) -> Assignments:
-        items = [
-            item.replacing(self._finished).masked(self._in_row, start.number).guarded(self._has_point)
-            for item, start in zip(reduction.items, reduction.identity, strict=True)
-        ]
-        state = [_held(slot, suffix, self.width) for slot in reduction.state]
-        return self._combine(reduction, [slot.name for slot in state], state, items)
-
-    def fold_lanes(self, reduction: Reduction, suffix: str) -> Iterator[tuple[int, Assignments]]:
-        """Halve a vector of partial states until one is left, under the state's own name."""
-        width = self.row_width
-        while width > 1:
-            width //= 2
-            halves = [[_held(slot, f"{suffix}.{half}", width) for slot in reduction.state] for half in ("lo", "hi")]
-            suffix = f"_by{width}" if width > 1 else ""
-            targets = [f"{register_type(slot.dtype, width)} {slot.name}{suffix}" for slot in reduction.state]
-            yield width, self._combine(reduction, targets, *halves)
-
-    def merge(self, reduction: Reduction, suffix: str) -> Assignments:
-        mine, theirs = ([_held(slot, end, self.point_width) for slot in reduction.state] for end in ("", suffix))
-        return self._combine(reduction, [slot.name for slot in reduction.state], mine, theirs)
-
-    def _combine(self, reduction: Reduction, targets: list[str], mine: list[Any], theirs: list[Any]) -> Assignments:
-        bound = self._finished | dict(zip(reduction.state + reduction.incoming, mine + theirs, strict=True))
-        return [(target, value.replacing(bound)) for target, value in zip(targets, reduction.combine, strict=True)]
+def _emit_in_steps(sweep: Sweep, params: SweepParams, module: Module, purpose: str) -> None:
+    """One reduction at a time, with the results in scratch memory, and then the stores."""
+    along_row = [store for store in sweep.stores if sweep.runs_along_row(store)]
+    once = [store for store in sweep.stores if not sweep.runs_along_row(store)]
+    axes = sweep.axes
+    saved: dict[Value, Value] = {}
+    for reduction in sweep.reductions:
+        if along_row or reduction is not sweep.reductions[-1]:
+            results = [_scratch(module, f"{slot.name}_result", axes, slot) for slot in reduction.state]
+            stores = _stores(results, axes, reduction.state)
+        else:
+            results, stores, once = [], tuple(once), []
+        step = Sweep(axes, sweep.row, (reduction,), stores).replacing(saved)
+        (_emit_kernel if params.split == 1 else _emit_split)(step, params, module, purpose)
+        saved |= {slot: _load(tensor, axes) for slot, tensor in zip(reduction.state, results, strict=False)}
+    along_row, once = ([store.replacing(saved) for store in stores] for stores in (along_row, once))
+    # The sums go first, since the other stores may overwrite what they read.
+    if summed := [store for store in along_row if store.summed]:
+        emit_auxiliary(_summed(summed, sweep.row, axes), module, "total")
+    for visited, rest in ((axes, once), (axes + sweep.row, [store for store in along_row if not store.summed])):
+        if rest:
+            emit_auxiliary(Sweep(visited, (), (), tuple(rest)), module, "store")
 
 
-def _held(slot: Slot, suffix: str, width: int) -> Slot:
-    return replace(slot, name=slot.name + suffix, lane=lanes(width) if width > 1 else None)
+def _emit_split(sweep: Sweep, params: SweepParams, module: Module, purpose: str) -> None:
+    """A sweep of one reduction. The parts merge in a fixed order, so the result is the same in every run."""
+    (reduction,), part = sweep.reductions, Axis("part", params.split)
+    main = arrangement(sweep, "load").main_load
+    points = in_memory_order(sweep.axes, main)
+    axes = (*points, part) if params.along == "row" else (part, *points)
+    shares = [_scratch(module, f"{slot.name}_shares", axes, slot) for slot in reduction.state]
+    _emit_kernel(replace(sweep, stores=_stores(shares, axes, reduction.state)), params, module, purpose)
+    merge = replace(reduction, items=tuple(_load(tensor, axes) for tensor in shares))
+    emit_auxiliary(Sweep(sweep.axes, (part,), (merge,), sweep.stores), module, "finish")
+
+
+def _summed(stores: Sequence[Store], kept: Axes, over: Axes) -> Sweep:
+    """The sweep that writes the sum of each store's values over some axes."""
+    totals = [Slot(store.value.dtype, f"total{number}") for number, store in enumerate(stores)]
+    sums = (Reduction.sum(total, where(s.guard, s.value, 0)) for total, s in zip(totals, stores, strict=True))
+    results = tuple(Store(store.tensor, store.offset, total) for total, store in zip(totals, stores, strict=True))
+    return Sweep(kept, over, (Reduction.joined(sums),), results)
+
+
+def _scratch(module: Module, purpose: str, axes: Axes, like: Value) -> Tensor:
+    return module.scratch(purpose, [axis.extent for axis in axes], like.dtype)
+
+
+def _load(tensor: Tensor, axes: Axes) -> Value:
+    return tensor.load(*(axis.position for axis in axes))
+
+
+def _stores(tensors: Sequence[Tensor], axes: Axes, values: Sequence[Value]) -> tuple[Store, ...]:
+    point = [axis.position for axis in axes]
+    return tuple(tensor.store(*point, value=value) for tensor, value in zip(tensors, values, strict=True))
