@@ -207,4 +207,4 @@ def test_bad_input_is_refused_with_the_values_and_the_fix(call, complaint):
 def test_a_depthwise_pass_is_one_stage_that_shares_its_loads(problem):
     op = parse_problem(f"{problem} padding=1 groups=16")
     (stage,) = op.stages()
-    assert op.lowering_names == ["depthwise", "direct"] and len(stage.stores) > 1
+    assert op.lowering_names == ["stencil", "direct"] and len(stage.stores) > 1

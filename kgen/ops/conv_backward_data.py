@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from kgen.ir.index import ALWAYS, Index, upper
+from kgen.ir.dtype import DType
+from kgen.ir.index import Index, upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.op import RESULT
 from kgen.ir.stage import Contraction, Point, Stage, Sweep
@@ -44,11 +45,10 @@ class Comb:
         both = (Phases(self, range(longer), taps + 1), Phases(self, range(longer, self.period), taps))
         return [phases for phases in both if phases.which and phases.taps]
 
-    def meets(self, pixel: Index) -> Index:
-        """Whether a pixel has a phase at all."""
-        common, place = self.stride // self.period, pixel + self.begin
-        phase = place // common * pow(self.dilation // common, -1, self.period) % self.period
-        return (place % common < 1) & (phase < self.size)
+    @property
+    def has_holes(self) -> bool:
+        """Whether some pixels have no phase at all."""
+        return min(self.size, self.period) < self.stride
 
 
 @dataclass(frozen=True)
@@ -127,23 +127,19 @@ class ConvBackwardData(ConvPass):
         return {"dx": Tensor(self.dy.dtype, laid_out_like(self.dy, x_shape))}
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
-        products = [self._product(axes) for axes in itertools.product(*(comb.classes() for comb in self.combs))]
-        holes = Sweep.map(self.dx.shape, self._zero_unless_met)
-        has_holes = not self.accumulate and any(store.guard != 0 for store in holes.stores)
-        direct: dict[str, Sequence[Stage]] = {"direct": [*products, holes] if has_holes else products}
+        stages: list[Stage] = []
+        if not self.accumulate and any(comb.has_holes for comb in self.combs):  # whole lines are the quickest to clear
+            stages.append(Sweep.map(self.dx.shape, lambda at: self.dx.store(*at, value=Const(DType.F32, 0))))
+        stages += map(self._product, itertools.product(*(comb.classes() for comb in self.combs)))
         if not self.is_depthwise:
-            return direct
+            return {"direct": stages}
         terms = int(self.per_group[0]) * math.prod(self.sliding.size)
-        return stencil(self.epilogue, self.sliding.stride, terms, self._depthwise_terms) | direct
+        return {**stencil(self.epilogue, self.sliding.stride, terms, self._depthwise_terms), "direct": stages}
 
     def _depthwise_terms(self, at: Point) -> Iterator[Value]:
-        """Cells are whole strides, so it is known here which taps meet the pixel."""
         (image, channel, *pixel), features = at, int(self.per_group[0])
-        for own, *tap in np.ndindex(features, *self.sliding.size):
-            places = [q + comb.begin - r * comb.dilation for comb, q, r in zip(self.combs, pixel, tap, strict=True)]
-            if not any(int(place % comb.stride) for comb, place in zip(self.combs, places, strict=True)):
-                position = (place // comb.stride for comb, place in zip(self.combs, places, strict=True))
-                feature = channel * features + own
+        for position, tap in self.sliding.covering(pixel):
+            for feature in (channel * features + own for own in range(features)):
                 yield self.dy.load(image, feature, *position, outside=0) * self.w.load(feature, 0, *tap)
 
     def _product(self, axes: Sequence[Phases]) -> Contraction:
@@ -168,10 +164,6 @@ class ConvBackwardData(ConvPass):
             b=weight,
             store=store,
         )
-
-    def _zero_unless_met(self, at: Point) -> Store:
-        is_met = math.prod(map(Comb.meets, self.combs, at[2:]), start=ALWAYS)
-        return self.dx.store(*at, value=Const(self.dx.dtype.compute, 0), guard=is_met < 1)
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
         sums, rank = np.empty([int(size) for size in self.dx.shape]), self.dy.rank - 2

@@ -60,7 +60,7 @@ class ConvBackwardWeights(ConvPass, WeightsGradient):
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         found: dict[str, Sequence[Stage]] = {"direct": [self._product(), *self.bias_stages()]}
         if self.is_depthwise and math.prod(self.sliding.size) < _MOST_SUMS:
-            return {"depthwise": [Sweep.reduce(self.dy.shape[1:2], self.samples, self._all_taps)], **found}
+            return {"stencil": [Sweep.reduce(self.dy.shape[1:2], self.samples, self._all_taps)], **found}
         return found
 
     def _pixel(self, channel: Index, tap: Sequence[Any], sample: Sequence[Index]) -> Value:

@@ -2,22 +2,25 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from kgen.errors import ShapeError
 from kgen.ir.index import ALWAYS, Index, Size, upper
 from kgen.ir.interpret import HostArray
-from kgen.ir.stage import Point, Row, Sweep
+from kgen.ir.stage import Point, Row, Stage, Sweep
 from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Value
 from kgen.ops.checks import FLOATS, require_dtype
 from kgen.ops.epilogue import Epilogue
+from kgen.ops.stencil import stencil
 from kgen.ops.window import Padding, PerAxis, Window, laid_out_like, per_axis, require_images, shortest
 from kgen.ops.wish import GrantsWishes
+
+Share: TypeAlias = Callable[[Point, Sequence[Size], Index], Value]
 
 
 class Pool(GrantsWishes):
@@ -91,8 +94,18 @@ class PoolGradient(Pool):
             )
         return {"dx": Tensor(dy.dtype, laid_out_like(like, self.x_shape))}
 
-    def gathered(self, share: Callable[[Point, Point, Index], Value]) -> Sweep:
-        """Each pixel's sum of `share(output, tap, is_over)`, over the windows that may cover it."""
+    def gathered(self, share: Share) -> dict[str, Sequence[Stage]]:
+        """The lowerings of each pixel's sum of `share(output, tap, is_over)`, over the windows that may cover it."""
+
+        def terms(at: Point) -> Iterator[Value]:
+            for position, tap in self.sliding.covering(at[2:]):
+                yield share((*at[:2], *position), tap, self.dy.contains(*at[:2], *position))
+
+        is_global = all(outputs == 1 for outputs in self.dy.shape[2:])
+        unrolled = {} if is_global else stencil(self.epilogue, self.sliding.stride, self.taps, terms)
+        return {**unrolled, "direct": [self._looped(share)]}
+
+    def _looped(self, share: Share) -> Sweep:
         sliding, dy = self.sliding, self.dy
         most = [-(-size // stride) for size, stride in zip(sliding.size, sliding.stride, strict=True)]
         tries_all = [upper(outputs) <= count for outputs, count in zip(dy.shape[2:], most, strict=True)]

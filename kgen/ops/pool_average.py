@@ -93,10 +93,10 @@ class AvgPoolBackward(Average, PoolGradient):
         return results
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
-        def share(output: Point, tap: Point, is_over: Index) -> Value:
+        def share(output: Point, tap: Sequence[Size], is_over: Index) -> Value:
             return self.dy.load(*output).masked(is_over) / self.divisor(output)
 
-        return {"direct": [self.gathered(share)]}
+        return self.gathered(share)
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
         shares = np.expand_dims(data["dy"] / self.divisors(), tuple(range(2, self.dy.rank)))

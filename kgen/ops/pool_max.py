@@ -85,12 +85,12 @@ class MaxPoolBackward(PoolGradient):
             _, winner = row.reduce([self.x.load(*pixel, outside=-math.inf), tap], [-math.inf, self.taps], _better)
             return winners.store(*at, value=winner)
 
-        def share(output: Point, tap: Point, is_over: Index) -> Value:
+        def share(output: Point, tap: Sequence[Size], is_over: Index) -> Value:
             has_won = apply("eq", winners.load(*output).guarded(is_over), number(tap))
             return where(has_won, self.dy.load(*output).masked(is_over), 0)
 
-        gather = self.gathered(share)
-        return {"direct": [Sweep.reduce(self.dy.shape, self.sliding.size, find), gather]}
+        search = Sweep.reduce(self.dy.shape, self.sliding.size, find)
+        return {name: [search, *stages] for name, stages in self.gathered(share).items()}
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
         inside, patches = self.sliding.canvas(self.x.shape[1:], -math.inf)

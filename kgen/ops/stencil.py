@@ -19,7 +19,7 @@ _HEIGHTS = (4, 7, 5, 3, 2, 1)
 def stencil(
     epilogue: Epilogue, unit: Sequence[int], terms_per_unit: int, terms: Callable[[Point], Iterable[Value]]
 ) -> dict[str, Sequence[Stage]]:
-    """The lowering `depthwise`, unless the sums are too long. A cell is a column of boxes of `unit` pixels."""
+    """The lowering `stencil`, unless the sums are too long. A cell is a column of boxes of `unit` pixels."""
     out, cell = epilogue.out, list(unit)
     size = max(terms_per_unit, math.prod(unit))
     if size > _MOST_TERMS:
@@ -35,4 +35,4 @@ def stencil(
             yield epilogue.store(at, reduce(Value.__add__, products), out.contains(*at))
 
     cells = (*out.shape[:2], *map(ceil_div, out.shape[2:], cell))
-    return {"depthwise": [Sweep.map(cells, lambda point: list(stores(point)))]}
+    return {"stencil": [Sweep.map(cells, lambda point: list(stores(point)))]}

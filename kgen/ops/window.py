@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -60,6 +60,14 @@ class Window:
     def source(self, position: Sequence[Index], tap: Sequence[Size]) -> list[Index]:
         axes = zip(position, tap, self.stride, self.dilation, self.padding, strict=True)
         return [p * stride + r * dilation - begin for p, r, stride, dilation, (begin, _) in axes]
+
+    def covering(self, pixel: Sequence[Index]) -> Iterator[tuple[list[Index], tuple[int, ...]]]:
+        """The output positions and taps that meet a pixel, whose remainders by the strides must be known."""
+        for tap in np.ndindex(self.size):
+            starts = self.source([Index()] * len(tap), tap)
+            axes = [(q - start, stride) for q, start, stride in zip(pixel, starts, self.stride, strict=True)]
+            if not any(place % stride for place, stride in axes):
+                yield [place // stride for place, stride in axes], tap
 
     def canvas(self, shape: Sequence[Size], fill: float = 0) -> tuple[HostArray, HostArray]:
         """For references: two views of one padded image, as (channels, *image) and as (channels, *taps, *output)."""
