@@ -15,6 +15,7 @@ from kgen.errors import (
     DeviceError,
     DTypeError,
     Error,
+    RangeError,
     ShapeError,
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "DTypeError",
     "DeviceError",
     "Error",
+    "RangeError",
     "ShapeError",
 ]
 _SUBPACKAGES = ("api", "autotune", "cache", "cli", "codegen", "ir", "ops", "problems", "runtime", "schedules", "verify")

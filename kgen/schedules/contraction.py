@@ -7,15 +7,17 @@ from functools import cached_property
 from typing import Any
 
 from kgen.codegen.module import Module
+from kgen.ir.access import step
 from kgen.ir.config import Settings
 from kgen.ir.index import Index, Size, as_size, ceil_div, minimum, upper, variable
-from kgen.ir.stage import Axis, Contraction, Reduction, Sweep
-from kgen.ir.value import Const
+from kgen.ir.stage import Axis, Contraction, Reduction, Sweep, volume
+from kgen.ir.value import Const, loads
 from kgen.schedules.family import Family, Space, require
 from kgen.schedules.product import K_ORDERS, Operand, Product
 from kgen.schedules.sweep import emit_auxiliary
 
 SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512)
+_SMALL_WINDOW = 32
 _SHARED = ("swap", "k_order", "split_k", "split_by")
 
 
@@ -90,9 +92,13 @@ class ContractionFamily(Family[Contraction]):
         return min(upper(self.product.rows), upper(self.product.columns)) <= 2
 
     def k_order_for(self, block: int) -> str:
-        """Blocks of the first summed axis, unless padding it to whole blocks wastes too much."""
-        first = upper(self.stage.k[0].extent) if len(self.stage.k) > 1 else 0
-        return "blocked" if first and first >= 0.85 * upper(ceil_div(first, block)) * block else "plain"
+        """Blocks of the first summed axis, if it fills them, and is contiguous or the others are a small window."""
+        if len(self.stage.k) < 2:
+            return "plain"
+        first, window = self.stage.k[0], upper(volume(self.stage.k[1:]))
+        fills = upper(first.extent) >= 0.85 * upper(ceil_div(first.extent, block)) * block
+        is_contiguous = any(step(load.offset, first.name) == 1 for load in loads(*self.stage.values))
+        return "blocked" if fills and (is_contiguous or window <= _SMALL_WINDOW) else "plain"
 
     @staticmethod
     def shared(swap: bool = False, k_order: str = "plain", split_k: int = 1) -> Settings:

@@ -54,7 +54,7 @@ class VectorFamily(ContractionFamily):
             "tile_k": (16, 32, 64, 128, 192, 256, 384, 512, 768, 1024),
             "unroll": (1, 2, 4),
             "pack_a": (0, 1),
-            "prefetch": (0, 1, 2) if self.target.is_cpu else (0,),
+            "prefetch": (0, 1, 2) if self.target.prefetches else (0,),
         }
 
     def k_step(self, own: dict[str, Any]) -> int:
@@ -94,7 +94,7 @@ class VectorFamily(ContractionFamily):
         finish = rows * vectors * (2 * width if product.stores_along_m else 4)
         for strips in (count for count in _COUNTS if count < 2 * all_strips):
             for panels in (count for count in _COUNTS[:12] if count < 2 * all_panels):
-                params = VectorParams(width, rows, vectors, strips, panels, tile_k, 2, 1, 2)
+                params = VectorParams(width, rows, vectors, strips, panels, tile_k, 2, 1, 2 * self.target.prefetches)
                 down, across = -(-all_strips // strips), -(-all_panels // panels)
                 high, wide = -(-all_strips // down), -(-all_panels // across)
                 if _private_bytes(params, high, wide, min(k, tile_k), k > tile_k) > 0.8 * _CPU_PRIVATE_BYTES:
