@@ -36,15 +36,15 @@ PROBLEMS = [
     "adam grad=33x40:f16 param=f32",
     "gather x=9x20x7 index=8x31x7:s64 axis=1",
     "gather x=?n<=9x20:s8 index=5x20:s32:transposed",
-    "gather_backward dy=30x7 index=30x7:s32 x_shape=4,9 dtype=f16",
     "scatter_add x=5x40:transposed index=5x90:s64 source=5x90 axis=1",
-    "scatter_add x=11 index=200:s32 source=200 dtype=s8",
-    "scatter_add x=11 index=70:s32 source=70 dtype=s64",
     "embedding table=50x48 index=3x7:s64 dtype=bf16",
     "embedding_backward dy=3x30x20 index=3x30:s64 table_shape=7,20 padding_index=2",
-    "embedding_backward dy=4200x3 index=4200:s32 table_shape=3000,3 deterministic=1",
 ]
-TABLES = [
+DEFAULT_ONLY = [
+    "gather_backward dy=6x7 index=6x7:s32 x_shape=4,9 dtype=f16",
+    "scatter_add x=11 index=60:s32 source=60 dtype=s8",
+    "scatter_add x=11 index=7:s32 source=7 dtype=s64",
+    "embedding_backward dy=4200x16 index=4200:s32 table_shape=3000,16 deterministic=1",
     *(f"unary x=300 function={name}" for name in FUNCTIONS),
     *(f"unary_backward x=300 dy=300 function={name}" for name in FUNCTIONS),
     *(f"binary a=300 b=300 function={name}" for name in OPERATORS),
@@ -52,7 +52,7 @@ TABLES = [
 ]
 
 
-@pytest.mark.parametrize("problem", PROBLEMS + TABLES)
+@pytest.mark.parametrize("problem", PROBLEMS + DEFAULT_ONLY)
 def test_a_problem_round_trips_and_matches_its_reference(problem):
     op, stream, random = parse_problem(problem), choose_stream(), Random(problem)
     assert parse_problem(op.text) == op

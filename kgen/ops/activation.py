@@ -46,7 +46,7 @@ ACTIVATIONS = {
     ),
     "relu6": Function(
         lambda x: where(x < 0, 0, where(x > 6, 6, x)),
-        lambda dy, x: where((x <= 0) | (x >= 6), 0, dy),
+        lambda dy, x: where((x > 0) & (x < 6), dy, 0),
         lambda x: np.clip(x, 0, 6),
         lambda x: (x > 0) & (x < 6),
         is_exact=True,
