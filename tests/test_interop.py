@@ -136,3 +136,11 @@ def test_an_out_whose_elements_share_memory_is_refused():
     out = kgen.from_buffer(memory.queue, memory.buffer, (4, 6), "f32", strides=(3, 1))
     with pytest.raises(kgen.ShapeError, match="share memory"):
         kgen.matmul(ones(4, 2), ones(2, 6), out=out)
+
+
+def test_an_out_in_a_read_only_buffer_is_refused(stream):
+    buffer = cl.Buffer(stream.context, cl.mem_flags.COPY_HOST_PTR | cl.mem_flags.READ_ONLY, hostbuf=ones(4, 4))
+    array = kgen.from_buffer(stream.queue, buffer, (4, 4), "f32")
+    with pytest.raises(kgen.ArgumentError, match="READ_ONLY buffer; make it READ_WRITE"):
+        kgen.matmul(ones(4, 4), ones(4, 4), out=array)
+    assert_same(kgen.matmul(array, array), ones(4, 4) * 4)

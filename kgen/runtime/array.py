@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import lru_cache
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +20,9 @@ from kgen.runtime import host
 from kgen.runtime.device import Device
 from kgen.runtime.driver import cl
 from kgen.runtime.stream import Buffer, Event, Queue, Stream
+
+# Equal views share these objects, so what they work out about themselves is worked out once.
+_strided, _tensor = lru_cache(maxsize=4096)(Layout.strided), lru_cache(maxsize=4096)(Tensor)
 
 
 class Array:
@@ -143,7 +147,7 @@ class Array:
     def view(self, layout: Layout, shift: int = 0) -> Array:
         """The same memory under another layout, whose origin is `shift` elements further on."""
         offset = self.offset + shift
-        tensor = Tensor(self.tensor.dtype, layout, offset * self.tensor.dtype.size % ALIGNMENT == 0)
+        tensor = _tensor(self.tensor.dtype, layout, offset * self.tensor.dtype.size % ALIGNMENT == 0)
         return Array(self.stream, self.buffer, offset, tensor, self.events)
 
     def __getitem__(self, key: Any) -> Array:
@@ -172,7 +176,7 @@ class Array:
         except (IndexError, TypeError, ValueError) as error:
             kind = RangeError if isinstance(error, IndexError) else ShapeError
             raise kind(f"no such view of an array of shape {self.shape} in layout {self.layout}: {error}") from None
-        return self.view(Layout.strided(changed.shape, changed.strides), changed.ctypes.data - model.ctypes.data)
+        return self.view(_strided(changed.shape, changed.strides), changed.ctypes.data - model.ctypes.data)
 
     def item(self) -> Any:
         """Wait for an array of one element, and return that as a Python number."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.errors import ConfigError
+from kgen.errors import ArgumentError, ConfigError
 from kgen.ir.interpret import evaluate
 from kgen.ir.plan import Argument, Launch, Plan
 from kgen.runtime.array import Array
@@ -52,6 +52,9 @@ class Executable:
         """Enqueue the launches without waiting. `scalars` also holds the run-time extents."""
         if not self._steps:
             return None
+        for array in written:  # a driver needn't notice
+            if type(array.buffer) is cl.Buffer and array.buffer.flags & cl.mem_flags.READ_ONLY:
+                raise ArgumentError(f"'{self.plan.problem}' would write to a READ_ONLY buffer; make it READ_WRITE")
         memory = {**arrays, **(scratch or self.scratch(stream, scalars))} if self._scratch else arrays
 
         def enqueue(after: list[Event]) -> Event:

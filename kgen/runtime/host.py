@@ -34,7 +34,10 @@ def compact(array: HostArray) -> HostArray:
 
 def span_of(array: HostArray, tensor: Tensor) -> HostArray:
     """The bytes that a compact array covers."""
-    return np.asarray(as_strided(array.view(f"u{array.itemsize}"), (int(tensor.layout.span),), (array.itemsize,)))
+    bits = array.view(f"u{array.itemsize}")
+    if bits.flags.forc:
+        return bits.ravel("K")
+    return np.asarray(as_strided(bits, (int(tensor.layout.span),), (array.itemsize,)))
 
 
 def elements(span: HostArray, tensor: Tensor) -> HostArray:
