@@ -175,7 +175,7 @@ BYTES = ones(2, 2, dtype=np.int8)
         (lambda: kgen.conv_backward_data(DY, W.astype(np.float16), X.shape), "dy is float32 but w is float16"),
         (lambda: kgen.conv_backward_weights(X, DY, (6, 2, 3, 3)), r"give dw \(6, 4, 3, 3\)"),
         (lambda: kgen.conv_backward_weights(X, DY, W.shape, groups=3), "must divide the 4 channels"),
-        (lambda: kgen.conv_backward_weights(X, DY, W.shape, out=W.copy()), r"out=\(dw, dbias\)"),
+        (lambda: kgen.conv_backward_weights(X, DY, W.shape, out=(W.copy(),)), "out has 1 entries"),
         (lambda: kgen.conv_backward_weights(X, DY, W.shape, accumulate=True, out=(W.copy(), None)), "old dbias"),
         (lambda: kgen.conv_backward_weights(X, DY, W.shape, bias=ones(6)), "pass True or False"),
         (lambda: kgen.conv_backward_weights(X, DY, W.shape, bias=False, out=(None, ones(6))), "bias is off"),

@@ -83,6 +83,11 @@ def test_values_round_to_nearest_even_and_integers_saturate(x, dtype, wanted):
     assert kgen.reorder(x, "plain", dtype).tolist() == wanted
 
 
+def test_a_layout_too_large_for_the_device_is_refused():
+    with pytest.raises(kgen.DeviceError, match="bytes"):
+        kgen.asarray(np.broadcast_to(np.float32(1), (2**20, 2**20)), "transposed")
+
+
 def test_scalars_and_empty_arrays_reorder():
     assert kgen.reorder(np.float32(2.5), "plain", "s32") == 2
     assert kgen.reorder(X[:0], "nChw16c").numpy().shape == (0, 20, 2, 3)

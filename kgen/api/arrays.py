@@ -43,6 +43,7 @@ def asarray(x: Any, layout: str | None = None, device: DeviceChoice = None, *, q
     if layout is None:
         return Array.uploaded(stream, tensor, host.span_of(data, tensor))
     tensor = Tensor(tensor.dtype, Layout.tagged(data.shape, layout))
+    stream.require_room(int(tensor.bytes))
     span = np.zeros(int(tensor.layout.span), data.dtype)
     host.place(span, tensor, data)
     return Array.uploaded(stream, tensor, span)

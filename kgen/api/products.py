@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.api.dispatch import Options, call, number
+from kgen.api.dispatch import Options, call, named_outputs, number
 from kgen.errors import ArgumentError, DTypeError, ShapeError
 from kgen.ir.dtype import as_dtype
 from kgen.ir.op import Op
@@ -59,10 +59,9 @@ def call_weights_gradient(
         raise DTypeError(
             f"{op_type.name}: bias is a {type(bias).__name__}; pass True or False, for whether to sum dbias"
         )
-    if out is not None and not (isinstance(out, tuple | list) and len(out) == 2):
-        raise ArgumentError(f"{op_type.name}: there are two results; pass out=(dw, dbias), where either may be None")
-    dw, dbias = out or (None, None)
-    outputs = {"dw": dw, "dbias": dbias} if bias or dbias is not None else {"dw": dw}
+    outputs = named_outputs(op_type.name, ("dw", "dbias"), out)
+    if not bias and outputs["dbias"] is None:
+        del outputs["dbias"]
     results = call_gradient(
         op_type, {"x": x, "dy": dy}, accumulate, outputs, {**attributes, "bias": bool(bias)}, options
     )

@@ -38,14 +38,15 @@ class Walk:
             found += [(-abs(upper(stride)), Step(axis - 1, extent)) for extent, stride in digits if extent != 1]
         return Walk(tensor.shape[1:], tuple(step for _, step in sorted(found, key=lambda pair: pair[0])))
 
-    def coordinates(self, column: Index) -> list[Index]:
+    def at(self, places: Sequence[Index]) -> list[Index]:
+        """The coordinates for a place along each step."""
         at = [Index() for _ in self.shape]
-        if 0 not in self.shape:
-            for (axis, extent), place in zip(
-                self.steps, unflatten(column, (s.extent for s in self.steps)), strict=True
-            ):
-                at[axis] = at[axis] * extent + place
+        for (axis, extent), place in zip(self.steps, places, strict=True):
+            at[axis] = at[axis] * extent + place
         return at
+
+    def coordinates(self, column: Index) -> list[Index]:
+        return self.at(unflatten(column, (1 if step.extent == 0 else step.extent for step in self.steps)))
 
     def layout(self, rows: Size) -> Layout:
         """Rows one after another, each with its axes in this order, but without blocks."""

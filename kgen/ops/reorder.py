@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from kgen.ir.dtype import DType
-from kgen.ir.index import Index, Size
+from kgen.ir.index import Size
 from kgen.ir.interpret import HostArray
 from kgen.ir.op import RESULT
 from kgen.ir.stage import Point, Stage, Sweep
 from kgen.ir.tensor import Store, Tensor
 from kgen.ops.conversion import converted
+from kgen.ops.flattening import Step, Walk
 from kgen.ops.wish import GrantsWishes
 
 
@@ -30,15 +31,13 @@ class Reorder(GrantsWishes):
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         """Each block of either layout is an axis of its own, so a schedule can follow either's memory."""
-        parts = [(axis, extent) for axis in range(self.x.rank) for extent in self._digits(axis)]
+        steps = tuple(Step(axis, extent) for axis in range(self.x.rank) for extent in self._digits(axis))
 
-        def copy(point: Point) -> Store:
-            at = [Index() for _ in self.x.shape]
-            for (axis, extent), place in zip(parts, point, strict=True):
-                at[axis] = at[axis] * extent + place
+        def copy(places: Point) -> Store:
+            at = Walk(self.x.shape, steps).at(places)
             return self.out.store(*at, value=converted(self.x.load(*at, outside=0), self.out.dtype))
 
-        return {"direct": [Sweep.map([extent for _, extent in parts], copy)]}
+        return {"direct": [Sweep.map([step.extent for step in steps], copy)]}
 
     def _digits(self, axis: int) -> list[Size]:
         theirs, own = self.x.layout, self.out.layout
