@@ -13,6 +13,7 @@ from kgen import BuildError, DeviceError
 from kgen.autotune import search
 from kgen.cli import floors, main
 from kgen.cli.ahead import worked_ahead
+from kgen.cli.output import print_table
 from kgen.problems.text import parse_problem
 from kgen.runtime.device import find_device
 from kgen.schedules.planner import Planner
@@ -239,3 +240,10 @@ def test_work_done_ahead_for_a_gpu_comes_in_order_and_a_refusal_stays_with_its_p
     with pytest.raises(DeviceError, match="smaller batch"):
         too_large()
     assert [result() for result in others] == [op.text for op in ops[1:]]
+
+
+def test_a_narrow_terminal_loses_nothing_of_a_table(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "30")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    print_table(("Problem", ">Time", ">Ratio"), [(SECOND, "1.000 ms", "2.00x")])
+    assert capsys.readouterr().out.splitlines()[2:] == [SECOND, "  1.000 ms  2.00x"]

@@ -1,21 +1,16 @@
 """Results go to stdout, and progress and notes to stderr. No text is ever read as markup."""
 
 import json
+import shutil
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich import box
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-from rich.table import Column, Table
+from rich.table import Column
 
 INTERRUPTED = 130
-_UNWRAPPED = 10_000  # the width for a file or a pipe, where a row stays on one line
-
-
-def console(stderr: bool = False) -> Console:
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else _UNWRAPPED
-    return Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+_LONG_TEXT = 20
 
 
 def note(text: str) -> None:
@@ -31,17 +26,29 @@ def print_json(data: object) -> None:
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[str]], footer: Iterable[Sequence[str]] = ()) -> None:
-    """A header that starts with `>` marks a column of numbers."""
-    columns = (
-        Column(header[1:], justify="right", no_wrap=True) if header.startswith(">") else Column(header, overflow="fold")
-        for header in headers
-    )
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for row in rows:
-        table.add_row(*row)
-    for row in footer:
-        table.add_row(*row, style="bold")
-    console().print(table)
+    """A header that starts with `>` marks a column of numbers.
+
+    Nothing is ever cut short: on a narrow terminal, long texts get lines of their own above their row's numbers.
+    """
+    names = [header.removeprefix(">") for header in headers]
+    body, totals = ([[*row, *[""] * (len(names) - len(row))] for row in part] for part in (rows, footer))
+    widths = [max(map(len, column)) for column in zip(names, *body, *totals, strict=True)]
+    is_narrow = sys.stdout.isatty() and sum(widths) + 2 * (len(widths) - 1) > shutil.get_terminal_size().columns
+    apart = [place for place, width in enumerate(widths) if is_narrow and width > _LONG_TEXT]
+
+    def aligned(row: Sequence[str]) -> str:
+        cells = (
+            cell.rjust(width) if header.startswith(">") else cell.ljust(width)
+            for place, (cell, width, header) in enumerate(zip(row, widths, headers, strict=True))
+            if place not in apart
+        )
+        return "  " * bool(apart) + "  ".join(cells)
+
+    print(aligned(names).rstrip())
+    for part in filter(None, (body, totals)):
+        print("-" * len(aligned(names)))
+        for row in part:
+            print("\n".join(filter(None, [*(row[place] for place in apart), aligned(row).rstrip()])))
 
 
 class Bar:
@@ -51,7 +58,7 @@ class Bar:
         self._verb, self._problems, self._started = verb, problems, 0
         label = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1))
         columns = (BarColumn(20), TaskProgressColumn(), TimeElapsedColumn(), label)
-        screen = console(stderr=True)
+        screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
         # It redraws only when told to, so that no thread of its own disturbs a timing.
         self._progress = Progress(
             *columns,
