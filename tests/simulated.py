@@ -35,7 +35,6 @@ def is_right(op, plan):
     for name, array in arrays.items():
         array.copy_from(Array.uploaded(stream, array.tensor, span(case.memory[name], array.tensor)))
     scratch = {tensor.name: exact(tensor) for tensor in plan.scratch}
-    plan = replace(plan, code=f"#define __builtin_prefetch(...)\n{plan.code}")  # a hint that Oclgrind lacks
     Executable(plan, stream, keep_binary=False).run(stream, arrays, op.example_scalars(), [arrays["out"]], scratch)
     expected = case.expected["out"]
     wanted = host.elements(span(expected.memory, op.out), op.out)

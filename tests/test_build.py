@@ -10,6 +10,7 @@ from using import assert_same, whole
 import kgen
 from kgen.problems.text import parse_problem
 from kgen.runtime import build
+from kgen.runtime.device import Device
 from kgen.runtime.driver import Program, cl
 from kgen.runtime.executable import Executable
 from kgen.schedules.planner import planner
@@ -82,6 +83,13 @@ def test_a_damaged_binary_is_rebuilt(plan, stream, compiled, cache_folder, damag
     path.write_bytes(damage(path.read_bytes()))
     Trial(OP, stream).check(Executable(plan, stream))
     assert compiled.count(plan.code) == 2
+
+
+def test_a_feature_is_offered_only_if_its_probe_builds(device, monkeypatch):
+    assert Device(device.handle).target.prefetches == device.is_cpu  # both CPU runtimes are built on clang
+    monkeypatch.setattr("kgen.runtime.device.render", lambda *_, **__: "__kernel void another_name(void) {}")
+    target = Device(device.handle).target
+    assert not (target.prefetches or target.ptx or target.wgmma_local_bytes)
 
 
 def test_a_device_that_allows_one_work_item_gets_the_right_result(device, monkeypatch):

@@ -1,4 +1,4 @@
-"""The examples run, and the pages link to files that exist."""
+"""The examples in the manual run."""
 
 import re
 

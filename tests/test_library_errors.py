@@ -26,6 +26,7 @@ def refusals(cases):
         ({"a": A.astype("O")}, kgen.DTypeError, r"object"),
         ({"b": B.astype("f2")}, kgen.DTypeError, r"(f|float)16"),
         ({"a": A.tolist()}, kgen.DTypeError, r"a is a list; pass"),
+        ({"a": None}, kgen.DTypeError, r"a is None; pass"),
         ({"a": np.ma.masked_array(A)}, kgen.DTypeError, r"MaskedArray"),
         ({"out": np.frombuffer(bytes(80), "f4").reshape(4, 5)}, kgen.ArgumentError, r"out is read-only"),
         ({"activation": "rleu"}, kgen.ArgumentError, r"'rleu' \(did you mean 'relu'"),

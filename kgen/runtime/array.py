@@ -212,12 +212,3 @@ def private_copy(array: Array, stream: Stream) -> Array:
     copy = Array(stream, buffer, offset, array.tensor, [])
     copy.copy_from(array)
     return copy
-
-
-def __getattr__(name: str) -> Any:
-    """Until the API's modules import these from `interop`."""
-    if name not in ("from_buffer", "from_pyopencl", "is_pyopencl_array", "to_pyopencl"):
-        raise AttributeError(name)
-    from kgen.runtime import interop
-
-    return getattr(interop, name)

@@ -61,14 +61,22 @@ class Device:
     @cached_property
     def _full_target(self) -> Target:
         """None of this is documented or reported, so each feature is tried."""
-        if "cl_nv_device_attribute_query" not in self.handle.extensions or not self._builds(wgmma_bytes=0):
-            return self._portable_target
-        sizes = (HOPPER_LOCAL_BYTES, self.handle.local_mem_size) if self.handle.compute_capability_major_nv == 9 else ()
-        return replace(self._portable_target, ptx=True, wgmma_local_bytes=next(filter(self._builds, sizes), 0))
+        handle, portable = self.handle, self._portable_target
+        if self.is_cpu:
+            return replace(portable, prefetches=self._builds(prefetch=True))
+        if "cl_nv_device_attribute_query" not in handle.extensions or not self._builds(ptx=True):
+            return portable
+        sizes = (
+            (HOPPER_LOCAL_BYTES, 200 * 1024, handle.local_mem_size) if handle.compute_capability_major_nv == 9 else ()
+        )
+        usable = (size for size in sizes if self._builds(ptx=True, wgmma_bytes=size))
+        return replace(portable, ptx=True, wgmma_local_bytes=next(usable, 0))
 
-    def _builds(self, wgmma_bytes: int) -> bool:
+    def _builds(self, prefetch: bool = False, ptx: bool = False, wgmma_bytes: int = 0) -> bool:
+        program = Program(self.context, render("probe.cl.j2", prefetch=prefetch, ptx=ptx, wgmma_bytes=wgmma_bytes))
         try:
-            Program(self.context, render("probe.cl.j2", wgmma_bytes=wgmma_bytes))._build(b"", [self.handle])
+            program._build(b"", [self.handle])
+            cl.Kernel(program, "probe")
         except cl.Error:
             return False
         return True
