@@ -47,9 +47,8 @@ class _AlongAxis(LookingUp):
         return (*at[: self.axis], lookup(self.index.load(*at), self.extent), *at[self.axis + 1 :])
 
     def _host_targets(self, index: HostArray) -> tuple[HostArray, ...]:
-        return tuple(
-            index if axis == self.axis else own for axis, own in enumerate(np.indices(index.shape, sparse=True))
-        )
+        own = np.ix_(*map(range, index.shape))
+        return (*own[: self.axis], index, *own[self.axis + 1 :])
 
     def _scattering(self, out: Tensor, base: Tensor | None, terms: Tensor) -> dict[str, Sequence[Stage]]:
         scattering = Scattering(out, base, self.index.shape, 0, self._target, lambda item, _: terms.load(*item))

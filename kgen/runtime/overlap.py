@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -31,7 +31,8 @@ class Place(NamedTuple):
 
 def place_of(array: Array) -> Place:
     """A sub-buffer counts as part of its parent."""
-    buffer, start = array.buffer, array.offset * array.tensor.dtype.size + _reach(array.tensor)[0]
+    buffer: Any = array.buffer
+    start = array.offset * array.tensor.dtype.size + _reach(array.tensor)[0]
     if (parent := buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is None:
         return Place(buffer.int_ptr, start, array.tensor)
     return Place(parent.int_ptr, buffer.get_info(cl.mem_info.OFFSET) + start, array.tensor)
