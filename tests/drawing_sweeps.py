@@ -96,7 +96,7 @@ class Drawn(Op):
         )
         # Stepping through the tables reaches every function within a few seeds.
         for step in range(2):
-            n = list(WHOLE.values())[(2 * self.seed + step) % len(WHOLE)](m.cast(DType.S32), n)
+            n = list(WHOLE.values())[(2 * self.seed + step) % len(WHOLE)](n, m.cast(DType.S32))
             y = list(SMOOTH.values())[(2 * self.seed + step) % len(SMOOTH)](y, x)
         y, stores = where(n > 0, y, y * 0.5), []
         if row:

@@ -48,6 +48,7 @@ def test_a_random_sweep_matches_the_interpreter(seed):
         ("reorder x=37x50 out=transposed:f16", "tile=across width=8 unroll=8"),
         ("conv x=2x3x9x12 w=3x1x3x3 groups=3 padding=1", "tile=across width=4 unroll=2 keep=1"),
         ("conv x=2x3x9x37 w=3x1x3x3 groups=3 padding=1 stride=2", "tile=lines width=8 keep=1"),
+        ("conv_backward_data dy=2x3x5x14 w=3x1x3x3 groups=3 padding=1 stride=2 image=10,28", "tile=lines width=4"),
         ("layer_norm_backward x=50x77 dy=50x77", "along=row keep=1 width=4 team=4 points=2 chunk=4"),
         ("layer_norm_backward x=50x77 dy=50x77", "along=row keep=0 split=4"),
         ("softmax x=40x70 axis=0", "along=point keep=1 width=4 team=16 points=4 chunk=2"),

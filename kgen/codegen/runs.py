@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from kgen.ir.access import LANE, is_aligned
 from kgen.ir.dtype import DType
-from kgen.ir.index import Index
 from kgen.ir.tensor import ALIGNMENT
-from kgen.ir.value import Load
+from kgen.ir.value import Load, Value
 
 
 class Run(NamedTuple):
@@ -19,7 +18,7 @@ class Run(NamedTuple):
     length: int
 
 
-def find_runs(loads: Iterable[Load], width: int, is_cpu: bool) -> dict[Load, tuple[Run, int]]:
+def find_runs(loads: Iterable[Load], width: int, is_cpu: bool) -> dict[Value, tuple[Run, int]]:
     """For each element that lies in a run, that run and its place there.
 
     This serves a transposed tile, and on a GPU the overlapping windows of a filter too. Both ends of a run are
@@ -38,7 +37,7 @@ def find_runs(loads: Iterable[Load], width: int, is_cpu: bool) -> dict[Load, tup
                 lines[replace(element, offset=element.offset - element.offset.constant)][element.offset.constant] = (
                     element
                 )
-    found: dict[Load, tuple[Run, int]] = {}
+    found: dict[Value, tuple[Run, int]] = {}
     for origin, line in lines.items():
         widest = 16 if is_cpu else ALIGNMENT // origin.stored.size
         for length in (size for size in (16, 8, 4, 2) if size <= widest):
@@ -53,5 +52,5 @@ def find_runs(loads: Iterable[Load], width: int, is_cpu: bool) -> dict[Load, tup
 
 
 def _is_whole(load: Load, width: int) -> bool:
-    first: Index = load.offset.substitute({LANE: 0})
+    first = load.offset.substitute({LANE: 0})
     return is_aligned(load, first, width)

@@ -34,6 +34,7 @@ INFIX = {
     "shl": "<<",
     "shr": ">>",
 }
+TIGHTNESS = {"mul": 3, "div": 3, "add": 2, "sub": 2, "lt": 1, "le": 1, "eq": 1, "ne": 1}
 PREFIX = {"neg": "-", "not": "~"}
 
 
@@ -66,11 +67,22 @@ def constant(number: float, dtype: DType) -> str:
 
 def operand(expression: str) -> str:
     """The expression, in parentheses unless it binds tighter than any operator."""
+    outline = _outline(expression)
+    is_cast = expression.startswith("(") and outline != "_"
+    return expression if re.fullmatch(r"[\w.]+", outline) and not is_cast else f"({expression})"
+
+
+def term(expression: str) -> str:
+    """The expression as a side of a binary operator, where a vector literal needs no parentheses."""
+    is_literal = re.fullmatch(r"\(\w+\)\(.*\)", expression) and _outline(expression) == "__"
+    return expression if is_literal else operand(expression)
+
+
+def _outline(expression: str) -> str:
     outline, previous = expression, ""
     while outline != previous:
         outline, previous = re.sub(r"\([^()]*\)|\[[^\[\]]*\]", "_", outline), outline
-    is_cast = expression.startswith("(") and outline != "_"
-    return expression if re.fullmatch(r"[\w.]+", outline) and not is_cast else f"({expression})"
+    return outline
 
 
 def mentions(code: str, name: str) -> bool:

@@ -7,7 +7,7 @@ from kgen.codegen import memory
 from kgen.codegen.indices import IndexWriter
 from kgen.codegen.runs import Run, find_runs
 from kgen.codegen.signature import Signature
-from kgen.codegen.spelling import C_TYPES, INFIX, PREFIX, component, constant, operand, register_type
+from kgen.codegen.spelling import C_TYPES, INFIX, PREFIX, TIGHTNESS, component, constant, operand, register_type, term
 from kgen.ir.access import LANE, holds_between_ends, is_aligned, lanes, looks_up
 from kgen.ir.dtype import DType
 from kgen.ir.index import ALWAYS, Index, Lookup, maximum, minimum
@@ -26,9 +26,9 @@ class ValueWriter:
         self.signature, self.width, self._merges = signature, width, merges
         self.indices = IndexWriter(signature, width, self._looked_up)
         self.lines: list[str] = []
-        self._names: dict[Value | Run, str] = {}
+        self._names: dict[Value | Run | Index, str] = {}
         self._shared: set[Value] = set()
-        self._runs: dict[Load, tuple[Run, int]] = {}
+        self._runs: dict[Value, tuple[Run, int]] = {}
 
     def forget(self) -> None:
         """Memory and slots may have changed, so nothing that is named can be used again."""
@@ -115,11 +115,17 @@ class ValueWriter:
         spell = self.full if width > 1 else self.expression
         if function == "where":
             test, chosen, otherwise = value.arguments
-            return f"{operand(self.expression(test))} ? {operand(spell(chosen))} : {operand(spell(otherwise))}"
+            branches = (_side(branch, spell(branch), 0) for branch in (chosen, otherwise))
+            return f"{_side(test, self.expression(test), 0)} ? {' : '.join(branches)}"
         if function in INFIX:
             # C widens a scalar by itself, but a truth needs its sign changed and a shift its left side whole.
             is_plain = value.arguments[0].dtype is not DType.BOOL and function not in ("shl", "shr")
-            left, right = (operand((self.expression if is_plain else spell)(x)) for x in value.arguments)
+            tightness = TIGHTNESS.get(function, max(TIGHTNESS.values()) + 1)
+            bounds = (max(tightness - 1, 1), tightness)
+            left, right = (
+                _side(x, (self.expression if is_plain else spell)(x), bound)
+                for x, bound in zip(value.arguments, bounds, strict=True)
+            )
             return f"{left} {INFIX[function]} {right}"
         arguments = [spell(argument) for argument in value.arguments]
         if function in PREFIX:
@@ -165,7 +171,7 @@ class ValueWriter:
         first, is_cpu = load.offset.substitute({LANE: 0}), self.signature.target.is_cpu
         step = load.offset.stride(LANE)
         if self._runs:
-            places = [self._runs.get(load.substitute({LANE: lane})) for lane in range(self.width)]  # type: ignore[call-overload]
+            places = [self._runs.get(load.substitute({LANE: lane})) for lane in range(self.width)]
             if places[0] and places == [(places[0][0], lane) for lane in range(places[0][0].length)]:
                 return self._run(places[0][0])
             if any(places) and (not is_cpu or all(places)):
@@ -193,12 +199,17 @@ class ValueWriter:
             return whole
         if LANE not in load.guard.variables:
             return f"{self.indices.condition(load.guard)} ? {whole} : {self.full(load.fill)}"
-        mask = self.declare(self.indices.mask(load.guard), f"int{self.width}")
+        mask = self._mask(load.guard)
         some = memory.read_some(
             self.signature, self._pointer(load), self.indices.address(first), step, mask, load.stored, self.width
         )
         test = self._may_read(load, first, step * (self.width - 1) + 1, mask)
         return f"{mask} ? {operand(_choice([test], whole, some))} : {self.full(load.fill)}"
+
+    def _mask(self, guard: Index) -> str:
+        if guard not in self._names:
+            self._names[guard] = self.declare(self.indices.mask(guard), f"int{self.width}")
+        return self._names[guard]
 
     def _may_read(self, load: Load, first: Index, length: int, mask: str) -> str:
         """The lanes that a mask drops are read too, so they must exist and nobody may be writing them."""
@@ -212,7 +223,7 @@ class ValueWriter:
         tests = [self.is_run(load.offset)]
         whole = self._read(load, first, self.width)
         if load.guard != ALWAYS:
-            mask = self.declare(self.indices.mask(load.guard), f"int{self.width}")
+            mask = self._mask(load.guard)
             tests.append(self._may_read(load, first, self.width, mask))
             whole = f"({mask} ? {operand(whole)} : {self.full(load.fill)})"
         return _choice(tests, whole, self._gathered(load))
@@ -245,6 +256,11 @@ class ValueWriter:
         inline = ValueWriter(self.signature, 1)
         inline.indices = self.indices
         return inline.expression(atom.value.rewrite(clamped))
+
+
+def _side(value: Value, text: str, looser: int) -> str:
+    """A value's text, in parentheses unless its own operator binds tighter than `looser`."""
+    return text if isinstance(value, Apply) and TIGHTNESS.get(value.function, 0) > looser else term(text)
 
 
 def _choice(tests: list[str], chosen: str, otherwise: str) -> str:

@@ -56,7 +56,7 @@ class SweepFamily(Family[Sweep]):
         require(params.split <= upper(walk.vectors), "the row has fewer vectors than parts; lower split")
         require(params.split == 1 or not params.keep, "a split row can't stay in registers; use keep=0")
         states = [slot.dtype.size for reduction in stage.reductions for slot in reduction.state]
-        terms = walk.turns if walk.is_window else max(len(states), 1) * (4 if stage.row else 1)
+        terms = walk.turns if walk.is_window else max(2 * len(states), 1)
         require(
             params.unroll == 1 or params.unroll * params.width * terms <= _WRITTEN_OUT * (2 if stage.row else 1),
             "a visit is too long to write out; lower unroll or width",

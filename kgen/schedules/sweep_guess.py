@@ -32,7 +32,8 @@ class Guess:
         self._points, self._row = upper(volume(self._axes.sweep.axes)), upper(volume(sweep.row))
         self._rereads = len(sweep.reductions) + any(map(sweep.runs_along_row, sweep.stores)) > 1
         self._sums_columns = any(store.summed for store in sweep.stores)
-        self._group = min(_GROUP, power_at_most(target.max_group_size))
+        self._largest_group = min(1024, power_at_most(target.max_group_size))
+        self._group = min(_GROUP, self._largest_group)
 
     @property
     def likely_direction(self) -> str:
@@ -83,7 +84,7 @@ class Guess:
 
     def _cpu_vectors(self, start: SweepParams, line: Axes, total: int) -> SweepParams:
         length = upper(volume(line))
-        if length < 3:
+        if length < 4:
             return replace(start, width=min(_CPU_LANES, power_at_least(total)))
         return replace(start, width=min(_CPU_LANES, power_at_least(length)), tile="lines")
 
@@ -103,8 +104,8 @@ class Guess:
         """Several vectors side by side, so that each row gives a run long enough for the prefetcher."""
         params = self._cpu_vectors(start, self._axes.inner, self._points)
         vectors = -(-upper(volume(self._axes.inner)) // params.width)
-        states = max((len(reduction.state) for reduction in self._sweep.reductions), default=1)
-        fitting = [unroll for unroll in UNROLLS if unroll * states <= 24 and unroll <= vectors]
+        states = sum(len(reduction.state) for reduction in self._sweep.reductions)
+        fitting = [unroll for unroll in UNROLLS if unroll == 1 or (unroll * states <= 32 and unroll <= vectors)]
         unroll = max(fitting, key=lambda unroll: unroll * (1 if vectors % unroll else 3))
         return self._cpu_shared_out(replace(params, unroll=unroll if self._row >= 128 else 1))
 
@@ -137,12 +138,8 @@ class Guess:
             params = replace(transposed, width=min(transposed.width, width))
         elif self._sweep.row:
             unroll = min(spare, 2 if width > 1 else 4) if self._row <= 9 and not self._rereads else 1
-            is_even = volume(self._axes.inner) % width == 0
-            params = (
-                replace(start, width=width, unroll=unroll, tile="across")
-                if is_even
-                else replace(start, unroll=unroll, tile="across")
-            )
+            width = width if volume(self._axes.inner) % width == 0 else 1
+            params = replace(start, width=width, unroll=unroll, tile="across")
         else:
             loads = max(sum(isinstance(access, Load) for access in self._axes.large), 1)
             unroll = min(spare, power_at_most(_IN_FLIGHT // (2 * width * self._element_bytes * loads)), FEW_TURNS)
@@ -159,9 +156,8 @@ class Guess:
         turns = min(_IN_FLIGHT // size, FEW_TURNS, max((8 if self._sums_columns else 16) // width, 1))
         filling = power_at_most(units * 1024 // points)
         team = max(power_at_least(-(-vectors // turns)), min(max(filling, _IN_FLIGHT // size), power_at_least(vectors)))
-        largest = power_at_most(min(self._target.max_group_size, 1024))
         is_lone = points * self._row < _WORTH_A_LAUNCH
-        team = min(team, largest if self._rereads or is_lone else self._group)
+        team = min(team, self._largest_group if self._rereads or is_lone else self._group)
         keep = self._rereads and vectors * width <= team * _KEPT
         params = replace(start, width=width, team=team, keep=int(keep))
         params = replace(params, points=min(max(self._group // team, 1), power_at_least(points)))
@@ -174,11 +170,16 @@ class Guess:
         units, width = self._target.compute_units, min(self._gpu_width(self._axes.sweep.axes), 8)
         is_small = self._points * self._row < 16 * _WORTH_A_LAUNCH
         width = min(width, 4) if is_small or any(len(r.state) > 2 for r in self._sweep.reductions) else width
+        is_tiny = self._points * self._row < _WORTH_A_LAUNCH  # latency counts, so the more work-items the better
+        width = min(width, power_at_most(self._points // (8 * units))) if is_tiny else width
+        group = self._largest_group if is_tiny and self._row >= 512 else self._group
         vectors = -(-self._points // width)
         seats = min(8 if is_small or self._rereads else WARP, power_at_least(vectors), self._group)
         wanted = power_at_least(-(-self._row * width // 16)) if self._rereads else units * 2048 // vectors
-        team = power_at_most(min(self._group // seats, wanted, self._row // 4))
-        params = replace(start, width=width, team=team, points=min(self._group // team, power_at_least(vectors)))
+        team = power_at_most(min(group // seats, wanted, self._row // 4))
+        params = replace(
+            start, width=width, team=team, points=min(max(self._group // team, seats), power_at_least(vectors))
+        )
         if self._rereads and self._row * width <= team * _KEPT:
             return replace(params, keep=1)
         return replace(params, split=self._gpu_parts(-(-vectors // params.points), self._row // team))

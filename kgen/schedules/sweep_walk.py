@@ -1,7 +1,7 @@
 """Which points and row positions each work-item of a sweep visits."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 from kgen.ir.access import LANE, all_of, conjuncts, lanes
 from kgen.ir.index import ALWAYS, Index, Size, as_index, ceil_div, minimum, product, unflatten, upper, variable
@@ -191,10 +191,8 @@ def _written_out(sweep: Sweep) -> Sweep:
     positions = [spread(sweep.row, number) for number in range(upper(volume(sweep.row)))]
     results: dict[Value, Value] = {}
     for reduction in sweep.reductions:
-        state: tuple[Value, ...] = reduction.identity
-        for position in positions:
-            state = reduction.merged(state, [item.substitute(position).replacing(results) for item in reduction.items])
-        results |= zip(reduction.state, state, strict=True)
+        terms = (tuple(item.substitute(at).replacing(results) for item in reduction.items) for at in positions)
+        results |= zip(reduction.state, reduce(reduction.merged, terms), strict=True)
     stores = [
         store.substitute(position).replacing(results)
         for store in sweep.stores
