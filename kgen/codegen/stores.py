@@ -124,7 +124,7 @@ class StoreWriter:
             first = self.indices.address(store.offset.substitute({LANE: 0}))
             at = f"{first} + lane{'' if step == 1 else f' * {self.indices.named(step)}'}"
         write = self._element(store, at, lane_of(value, register_type(store.value.dtype)))
-        end, uniform, masked = as_index(self.width), [], []
+        end, uniform, masked = as_index(self.width), list[Index](), list[Index]()
         for part in conjuncts(store.guard):
             if isinstance(part.atom, Call) and part.atom.function == "<0" and part.atom.arguments[0].stride(LANE) == 1:
                 end = minimum(end, -part.atom.arguments[0].substitute({LANE: 0}))

@@ -127,7 +127,7 @@ class Reduction:
     def joined(reductions: Iterable[Reduction]) -> Reduction:
         """Independent reductions as one, which takes a single pass."""
         parts = [(r.state, r.identity, r.items, r.combine) for r in reductions]
-        return Reduction(*(tuple(chain.from_iterable(column)) for column in zip(*parts, strict=True)))  # type: ignore[arg-type]
+        return Reduction(*(tuple(chain.from_iterable(column)) for column in zip(*parts, strict=True)))
 
     def merged(self, mine: Sequence[Value], theirs: Sequence[Value]) -> tuple[Value, ...]:
         bound: dict[Value, Value] = dict(zip(self.state + self.incoming, (*mine, *theirs), strict=True))

@@ -137,7 +137,7 @@ class ReduceBackward(_OverAxes):
 
     @cached_property
     def rows(self) -> Rows:
-        given = self.x_shape if isinstance(self.x_shape, tuple | list) else [self.x_shape]
+        given: Sequence[Any] = self.x_shape if isinstance(self.x_shape, tuple | list) else [self.x_shape]
         if not all(isinstance(size, Integral) and int(size) >= 0 for size in given):
             raise ShapeError(f"{self.name}: x_shape={self.x_shape!r} is not a shape; pass whole numbers such as (8, 3)")
         shape: list[Size] = [int(size) for size in given]

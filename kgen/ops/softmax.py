@@ -127,5 +127,5 @@ class SoftmaxBackward(_AlongAxis):
     def example(self, name: str, noise: HostArray, whole: bool) -> HostArray:
         """Probabilities this large don't add up to 1, but they make every result of order one."""
         if name == "dy":
-            return noise / self.depth**0.5 if self.log else noise / self.depth**0.25
+            return np.asarray(noise / self.depth ** (0.5 if self.log else 0.25))
         return -abs(noise) if self.log else abs(noise) / (2 * self.depth**0.25)

@@ -62,7 +62,7 @@ class Arrangement:
     @cached_property
     def large(self) -> list[Load | Store]:
         """The accesses that make up most of the memory traffic."""
-        accesses = [*self.loads, *self.sweep.stores]
+        accesses: list[Load | Store] = [*self.loads, *self.sweep.stores]
         largest = max(map(elements, accesses))
         return [access for access in accesses if elements(access) * 10 > largest]
 
