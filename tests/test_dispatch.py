@@ -1,10 +1,12 @@
 """What every library call does with overlapping arrays, updated arrays, stray indices and repeated calls."""
 
 from dataclasses import dataclass
+from random import Random
 
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
+from autograd import assert_close, noise
 
 import kgen
 from kgen.api import operands
@@ -14,7 +16,9 @@ from kgen.ir.stage import Sweep
 from kgen.ir.tensor import Tensor
 from kgen.ir.value import lookup
 from kgen.ops.indexed import Indexed, IndexRange
+from kgen.problems.text import parse_problem
 from kgen.runtime.stream import choose_stream
+from kgen.schedules.planner import planner
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +105,17 @@ def test_true_in_place_copies_nothing_and_updates_state(make, copied):
     assert out is x and new_total is total and not copied
     np.testing.assert_array_equal(fetch(x), CENTRED)
     np.testing.assert_array_equal(fetch(total), 1 + X.sum(1))
+
+
+@pytest.mark.parametrize("name", ["softmax", "rms_norm"])
+def test_rows_are_normalised_in_place_under_sampled_configs(name, copied):
+    x, random = noise(3, 1500), Random(name)
+    plans = planner(parse_problem(f"{name} x=3x1500"), choose_stream().device.target)
+    for config in [plans.complete({"split": 4}), plans.sample(random), plans.sample(random)]:
+        array = kgen.asarray(x)
+        getattr(kgen, name)(array, out=array, config=config)
+        assert_close(array, getattr(kgen, name)(x))
+    assert not copied
 
 
 def test_in_place_with_other_work_items_readers_gives_the_out_of_place_result(make):

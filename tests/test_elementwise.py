@@ -221,6 +221,7 @@ def test_concat_takes_blocked_arrays():
         (lambda: kgen.add_backward(ones(2), ones(2), 1, wrt="b"), "only a float array has a gradient"),
         (lambda: kgen.add_backward(ones(2), ones(2), 1, out=(None, ones(2))), "no gradient db"),
         (lambda: kgen.where(ones(2), 1, 0), "condition is float32"),
+        (lambda: kgen.where(ones(2, dtype="?"), ones(2, dtype="i1"), 128), "from -128 to 127"),
         (lambda: kgen.concat([]), "at least one"),
         (lambda: kgen.concat([ones(2, 3), ones(2, 4)]), "may differ only along axis 0"),
         (lambda: kgen.concat([ones(2)], 1), "axis=1"),

@@ -7,6 +7,7 @@ from autograd import assert_close, differentiated, noise, ones
 from using import assert_same, whole
 
 import kgen
+from kgen.api.operands import Operands
 from kgen.ir.stage import volume
 from kgen.problems.text import parse_problem
 
@@ -89,6 +90,15 @@ def test_an_index_out_of_range_is_an_error_and_changes_nothing(attempt, make):
     with pytest.raises(IndexError, match=r"1\] is 2, which is out of range; use 0 <= index < 2"):
         attempt(make(np.array([[0, 1], [1, 2]])), out)
     assert_same(out, whole(2, 2))
+
+
+def test_many_indices_are_checked_on_the_device(monkeypatch):
+    x, index = whole(9), indices(9, 200_000)
+    for stray in (-1, 9):
+        with pytest.raises(kgen.RangeError, match=rf"index\[199999\] is {stray}"):
+            kgen.gather(x, kgen.asarray(np.append(index[1:], stray)))
+    monkeypatch.delattr(Operands, "contents")
+    assert_same(kgen.gather(x, kgen.asarray(index)), x[index])
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,12 @@ from kgen.api.prepared import prepared
 from kgen.errors import ArgumentError, DTypeError, unknown
 from kgen.ir.dtype import DType
 from kgen.ir.op import Op
+from kgen.ops.reduction import Reduce
 from kgen.runtime.device import DeviceChoice
 from kgen.runtime.stream import Queue
 from kgen.schedules.planner import Pins
 
+_FEW_INDICES = 2**17
 _FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to infinity
 
 
@@ -56,7 +58,8 @@ def call(
         scalars = {name: _as(dtype, op_type.name, name, scalars[name]) for name, dtype in ready.number_types.items()}
     if options.get("check_indices", True):
         for name, allowed in ready.index_ranges.items():
-            allowed.require(op_type.name, name, operands.contents(name))
+            if not _is_large_and_within(operands, name, allowed.extent):
+                allowed.require(op_type.name, name, operands.contents(name))
     if overwritten := operands.overwritten(results):
         executable, in_place = ready.overwriting(overwritten)
         for name in overwritten:
@@ -65,6 +68,15 @@ def call(
     executable.run(operands.stream, operands.arrays, scalars, [operands.arrays[name] for name in results])
     received = {name: operands.receive(name, tensor) for name, tensor in results.items()}
     return [received.get(name, supplied) for name, supplied in outputs.items()]
+
+
+def _is_large_and_within(operands: Operands, name: str, extent: int) -> bool:
+    """Many indices are checked where they are, so that only their extremes leave the device."""
+    if name not in operands.arrays or operands.arrays[name].size <= _FEW_INDICES:
+        return False
+    inputs, options = {"x": operands.arrays[name]}, Options(queue=operands.stream.queue)
+    low, high = (call(Reduce, inputs, {"out": None}, {"kind": kind}, {}, options)[0] for kind in ("min", "max"))
+    return bool(low.numpy() >= 0 and high.numpy() < extent)
 
 
 def named_outputs(op: str, names: Sequence[str], out: Any) -> dict[str, Any]:

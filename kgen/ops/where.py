@@ -38,6 +38,11 @@ class Where(_Conditional):
     name = "where"
     out: Tensor = RESULT
 
+    @property
+    def number_types(self) -> dict[str, DType]:
+        """A number is stored as it is, so it must fit the result."""
+        return dict.fromkeys(super().number_types, self.common)
+
     def results(self) -> dict[str, Tensor]:
         return {"out": self.result(self.common)}
 
