@@ -19,7 +19,7 @@ from kgen.ops.conv import ConvPass, Shape
 from kgen.ops.products import WeightsGradient
 from kgen.ops.window import Padding, PerAxis, is_channels_last, per_axis, shortest
 
-_MOST_SUMS = 32  # that one work-item keeps in registers
+_MOST_TAPS = 9  # whose sums one work-item keeps in registers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,9 +59,7 @@ class ConvBackwardWeights(ConvPass, WeightsGradient):
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         found: dict[str, Sequence[Stage]] = {"direct": [self._product(), *self.bias_stages()]}
-        if self.is_depthwise and math.prod(self.sliding.size) < _MOST_SUMS:
-            return {"stencil": [Sweep.reduce(self.dy.shape[1:2], self.samples, self._all_taps)], **found}
-        return found
+        return {"stencil": [self._stencil()], **found} if self.is_depthwise else found
 
     def _pixel(self, channel: Index, tap: Sequence[Any], sample: Sequence[Index]) -> Value:
         return self.x.load(sample[0], channel, *self.sliding.source(sample[1:], tap), outside=0)
@@ -92,13 +90,23 @@ class ConvBackwardWeights(ConvPass, WeightsGradient):
             store=lambda g, m, n, total: self.epilogue.store((g[0] * features + m[0], *channel_first(n)), total),
         )
 
-    def _all_taps(self, at: Point, row: Row) -> list[Store]:
-        """One pass over a feature's dy gives every tap's sum, and the bias's too."""
-        (feature,), (image, *position), taps = at, row.position, list(np.ndindex(self.sliding.size))
-        gradient, channel = self.dy.load(image, feature, *position), feature // self.per_group[0]
-        sums = row.sums(*(gradient * self._pixel(channel, tap, row.position) for tap in taps), *[gradient] * self.bias)
-        stores = [self.epilogue.store((feature, 0, *tap), total) for tap, total in zip(taps, sums, strict=False)]
-        return [*stores, self.bias_epilogue.store(at, sums[-1])] if self.bias else stores
+    def _stencil(self) -> Sweep:
+        """One pass over a feature's dy gives the sums of several taps, and the bias's too."""
+        size = self.sliding.size
+        cut = next(cut for cut in range(len(size) + 1) if math.prod(size[cut:]) <= _MOST_TAPS)
+
+        def formula(at: Point, row: Row) -> list[Store]:
+            (feature, *outer), (image, *position) = at, row.position
+            taps = [(*outer, *inner) for inner in np.ndindex(size[cut:])]
+            gradient, channel = self.dy.load(image, feature, *position), feature // self.per_group[0]
+            products = [gradient * self._pixel(channel, tap, row.position) for tap in taps]
+            sums = row.sums(*products, *[gradient] * self.bias)
+            stores = [self.epilogue.store((feature, 0, *tap), total) for tap, total in zip(taps, sums, strict=False)]
+            if self.bias:
+                stores.append(self.bias_epilogue.store([feature], sums[-1], guard=sum(outer, Index()) < 1))
+            return stores
+
+        return Sweep.reduce((self.dy.shape[1], *size[:cut]), self.samples, formula)
 
     def weight_sums(self, data: Mapping[str, Any]) -> HostArray:
         sums, rank = np.zeros([int(size) for size in self.dw.shape]), self.x.rank - 2
