@@ -44,12 +44,13 @@ def _staircase(formula: Callable[[Value], Value], reference: Callable[[HostArray
 
 
 def _tanh_gate(x: Value) -> Value:
-    return apply("tanh", sqrt(2 / pi) * (x + _CUBIC * x * x * x))
+    """(1 + tanh) / 2 as a sigmoid. That doesn't cancel, and some drivers' tanh never quite reaches -1."""
+    return sigmoid(sqrt(8 / pi) * (x + _CUBIC * x * x * x))
 
 
 def _gelu_tanh_gradient(dy: Value, x: Value) -> Value:
     gate = _tanh_gate(x)
-    return dy * 0.5 * (1 + gate + x * (1 - gate * gate) * sqrt(2 / pi) * (1 + 3 * _CUBIC * x * x))
+    return dy * (gate + x * gate * (1 - gate) * sqrt(8 / pi) * (1 + 3 * _CUBIC * x * x))
 
 
 def _gelu_tanh(x: HostArray) -> HostArray:
@@ -59,7 +60,7 @@ def _gelu_tanh(x: HostArray) -> HostArray:
 FUNCTIONS = {
     **ACTIVATIONS,
     "gelu_tanh": Function(
-        lambda x: 0.5 * x * (1 + _tanh_gate(x)),
+        lambda x: x * _tanh_gate(x),
         _gelu_tanh_gradient,
         _gelu_tanh,
         lambda x: _gelu_tanh(x + 1e-20j).imag * 1e20,  # a complex step, which is exact to rounding
