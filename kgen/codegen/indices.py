@@ -10,7 +10,7 @@ from kgen.ir.dtype import DType
 from kgen.ir.index import EXTENT_DEPTH, Atom, Call, Index, Lookup, Monomial, Size, Var, as_index, is_comparison
 
 _INT_LIMIT = 2**31 - 1
-_INT_REACH = 2**31 - 2**11  # leaves room for a loop's last step
+_INT_REACH = 2**31 - 2**14  # leaves room for a loop's last step
 
 
 class IndexWriter:

@@ -32,7 +32,7 @@ def _in_one_pass(x: Value, row: Row) -> tuple[Value, Value]:
 
     def combine(mine: Sequence[Value], theirs: Sequence[Value]) -> list[Value]:
         rises = mine[0] < theirs[0]
-        ratio = where(apply("eq", mine[0], theirs[0]), 1, apply("exp", -apply("abs", mine[0] - theirs[0])))
+        ratio = apply("exp", where(apply("eq", mine[0], theirs[0]), 0, -apply("abs", mine[0] - theirs[0])))
         total = where(rises, mine[1] * ratio + theirs[1], theirs[1] * ratio + mine[1])
         return [where(rises, theirs[0], mine[0]), total]
 

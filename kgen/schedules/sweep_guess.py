@@ -11,7 +11,7 @@ from kgen.ir.tensor import ALIGNMENT, Store
 from kgen.ir.value import Load
 from kgen.schedules.family import power_at_least, power_at_most
 from kgen.schedules.sweep_axes import arrangement, steps
-from kgen.schedules.sweep_walk import FEW_TURNS, WARP, SweepParams, Walk, is_window
+from kgen.schedules.sweep_walk import FEW_TURNS, IN_FLIGHT, WARP, SweepParams, Walk, is_window
 
 UNROLLS = (1, 2, 3, 4, 5, 7, 8, 9, 16)
 MOST_PARTS = 1024
@@ -19,7 +19,6 @@ _CPU_LANES = 16  # a cache line of floats
 _CPU_STREAM = 2**16  # elements that a work-item reads in one go
 _CPU_KEPT = 2**14  # elements of a row that stay in a core's cache
 _GROUP = 256
-_IN_FLIGHT = 64  # bytes that a GPU's work-item asks for before it waits
 _KEPT = 32  # elements of a row that fit in a GPU's work-item
 _WORTH_A_LAUNCH = 2**18  # elements, below which a second kernel costs more than it saves
 
@@ -142,7 +141,7 @@ class Guess:
             params = replace(start, width=width, unroll=unroll, tile="across")
         else:
             loads = max(sum(isinstance(access, Load) for access in self._axes.large), 1)
-            unroll = min(spare, power_at_most(_IN_FLIGHT // (2 * width * self._element_bytes * loads)), FEW_TURNS)
+            unroll = min(spare, power_at_most(IN_FLIGHT // (2 * width * self._element_bytes * loads)), FEW_TURNS)
             # Points that lie above one another share what is broadcast down the lines, such as a channel's scale.
             line = volume(self._axes.inner)
             stacks = self._axes.cross and line % width == 0 and 16 <= upper(line) // width <= 4 * _GROUP
@@ -153,9 +152,9 @@ class Guess:
     def _gpu_rows(self, start: SweepParams) -> SweepParams:
         units, width = self._target.compute_units, self._gpu_width(self._axes.sweep.row)
         vectors, points, size = -(-self._row // width), -(-self._points // start.unroll), width * self._element_bytes
-        turns = min(_IN_FLIGHT // size, FEW_TURNS, max((8 if self._sums_columns else 16) // width, 1))
+        turns = min(IN_FLIGHT // size, FEW_TURNS, max((8 if self._sums_columns else 16) // width, 1))
         filling = power_at_most(units * 1024 // points)
-        team = max(power_at_least(-(-vectors // turns)), min(max(filling, _IN_FLIGHT // size), power_at_least(vectors)))
+        team = max(power_at_least(-(-vectors // turns)), min(max(filling, IN_FLIGHT // size), power_at_least(vectors)))
         is_lone = points * self._row < _WORTH_A_LAUNCH
         team = min(team, self._largest_group if self._rereads or is_lone else self._group)
         keep = self._rereads and vectors * width <= team * _KEPT

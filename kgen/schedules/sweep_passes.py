@@ -10,7 +10,8 @@ from kgen.ir.stage import Reduction
 from kgen.ir.target import Target
 from kgen.ir.tensor import Store
 from kgen.ir.value import Apply, Load, Slot, Value, loads, nodes, where
-from kgen.schedules.sweep_walk import FEW_TURNS, WARP, Walk
+from kgen.schedules.family import power_at_most
+from kgen.schedules.sweep_walk import FEW_TURNS, IN_FLIGHT, WARP, Walk
 
 Assignments = list[tuple[str, Value]]
 _UNROLLED_TURNS = 32
@@ -18,11 +19,17 @@ _UNROLLED_TURNS = 32
 
 @dataclass
 class Pass:
-    """One loop along the row. `before` is computed ahead of it, and `kept` in each turn, for later passes."""
+    """One loop along the row. `before` is computed ahead of it, and `kept` in each turn, for later passes.
+
+    Turns go in batches of `batch`, whose loads all start `ahead` of any arithmetic, into `arrays`.
+    """
 
     values: list[Value]
     before: dict[Value, Slot] = field(default_factory=dict)
     kept: dict[Value, Slot] = field(default_factory=dict)
+    batch: int = 1
+    ahead: dict[Value, Slot] = field(default_factory=dict)
+    arrays: list[str] = field(default_factory=list)
 
 
 class Passes:
@@ -42,6 +49,8 @@ class Passes:
         self.passes = [Pass(list(reduction.items)) for reduction in self.reductions]
         self.passes += [Pass([where(s.guard, s.value, 0) if s.summed else s.value for s in stores])] if stores else []
         self._share_values()
+        for current in self.passes if not (walk.counts_turns or target.is_cpu) else ():
+            self._load_ahead(current)
         values = self.passes[-1].values if stores else []
         stores = [replace(store, value=value) for store, value in zip(stores, values, strict=True)]
         self.row_stores = [store for store in stores if not store.summed]
@@ -77,14 +86,23 @@ class Passes:
         self.arrays.append(f"{register_type(node.dtype, width)} {slot.name}[{self.walk.turns}]")
         return _held(slot, "[turn]", width)
 
-    @property
-    def pragma(self) -> str:
-        """A GPU needs arrays in registers and several loads in flight. A CPU needs neither."""
+    def _load_ahead(self, current: Pass) -> None:
+        """A GPU reaches its bandwidth only with several loads in flight, which compilers don't arrange."""
         walk = self.walk
-        if walk.counts_turns and walk.turns <= (FEW_TURNS // 2 if self._target.is_cpu else _UNROLLED_TURNS):
-            return "#pragma unroll"
-        turns = (4 if walk.width >= 4 else 8) // walk.params.unroll
-        return f"#pragma unroll {turns}" if turns > 1 and not self._target.is_cpu else ""
+        found = _outermost(current.values, lambda node: isinstance(node, Load) and "turn" in node.variables)
+        widths = {load: walk.width if LANE in load.variables else 1 for load in found if isinstance(load, Load)}
+        size = sum(load.stored.size * width for load, width in widths.items())
+        current.batch = power_at_most(min(IN_FLIGHT // size, FEW_TURNS, walk.turns)) if size else 1
+        for load, width in widths.items() if current.batch > 1 else ():
+            slot = Slot(load.dtype, f"{load.tensor.name}_ahead{len(current.ahead)}")
+            current.arrays.append(f"{register_type(load.dtype, width)} {slot.name}[{current.batch}]")
+            current.ahead[load] = _held(slot, "[ahead]", width)
+        current.values = [value.replacing(current.ahead) for value in current.values]
+
+    @property
+    def unrolls(self) -> bool:
+        """A GPU keeps an array in registers only if its loop is unrolled."""
+        return self.walk.turns <= (FEW_TURNS // 2 if self._target.is_cpu else _UNROLLED_TURNS)
 
     def add_to_sums(self) -> Assignments:
         return [(self._sum(name).name, self._sum(name) + store.value) for name, store in self.sums.items()]

@@ -11,6 +11,7 @@ from kgen.schedules.sweep_axes import arrangement, moved
 
 WARP = 32
 FEW_TURNS = 8
+IN_FLIGHT = 64  # bytes that a GPU's work-item asks for before it waits
 LARGEST_WINDOW = 32  # the longest row that is written out term by term
 _TILE = 8  # vectors along each side of a transposed tile
 
@@ -95,6 +96,10 @@ class Walk:
         fits = self.params.split == 1 or length * self.params.split == self.vectors
         end = self.vectors if self.params.split == 1 else first + length
         return first + self.member, end if fits else minimum(end, self.vectors)
+
+    def fills_batches(self, batch: int) -> bool:
+        """Whether every work-item's turns come to a whole number of batches."""
+        return bool(self.vectors % (batch * self.team * self.params.split) == 0)
 
     @property
     def holders(self) -> Size:
