@@ -7,6 +7,7 @@ from random import Random
 import drawing
 
 from kgen.ir.target import Target
+from kgen.problems.suites import read_suite
 from kgen.problems.text import parse_problem
 from kgen.runtime import host
 from kgen.runtime.array import Array
@@ -35,10 +36,14 @@ def is_right(op, plan):
     for name, array in arrays.items():
         array.copy_from(Array.uploaded(stream, array.tensor, span(case.memory[name], array.tensor)))
     scratch = {tensor.name: exact(tensor) for tensor in plan.scratch}
-    Executable(plan, stream, keep_binary=False).run(stream, arrays, op.example_scalars(), [arrays["out"]], scratch)
-    expected = case.expected["out"]
-    wanted = host.elements(span(expected.memory, op.out), op.out)
-    return not failing(arrays["out"].numpy(), wanted, expected.absolute, expected.relative).any()
+    written = [arrays[name] for name in op.outputs]
+    Executable(plan, stream, keep_binary=False).run(stream, arrays, op.example_scalars(), written, scratch)
+
+    def matches(array, expected):
+        wanted = host.elements(span(expected.memory, array.tensor), array.tensor)
+        return not failing(array.numpy(), wanted, expected.absolute, expected.relative).any()
+
+    return all(matches(arrays[name], expected) for name, expected in case.expected.items())
 
 
 def lead(tensor):
@@ -54,6 +59,18 @@ def run_samples(target, family, count):
         plans = planner(op, TARGETS[target])
         plan = plans.plan(plans.sample(random, family) if seed % 3 else {"family": family})
         print(plan.config["family"], is_right(op, plan), op, plan.config, flush=True)
+
+
+def run_other_ops(target):
+    """The smallest problem of each op in the `ops` suite, under its default config."""
+    by_size = sorted((op for op, _ in read_suite("ops", 1)), key=elements, reverse=True)
+    for op in {op.name: op for op in by_size if not op.flops}.values():
+        plan = planner(op, TARGETS[target]).plan()
+        print(op.name, is_right(op, plan), op, plan.config, flush=True)
+
+
+def elements(op):
+    return sum(tensor.size for tensor in op.tensors.values())
 
 
 def run_with_fault(old, new):

@@ -24,6 +24,13 @@ def test_sampled_configs_are_clean_and_right(target, family, request):
     assert [line.split()[:2] for line in output.splitlines()] == [[family, "True"]] * count, output
 
 
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_every_op_without_a_product_is_clean_and_right(target):
+    output, errors = simulate(f"run_other_ops({target!r})")
+    assert not errors, f"{output}\n{errors}"
+    assert {line.split()[1] for line in output.splitlines()} == {"True"}, output
+
+
 @pytest.mark.parametrize(
     ("old", "new", "report"),
     [(r"barrier\(\w+\);", "", "data race"), (r"\bout \+= out_offset", "out += 4 + out_offset", "Invalid write")],
