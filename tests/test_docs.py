@@ -5,10 +5,8 @@ import re
 import pytest
 from using import ROOT, run_python
 
-PAGES = [
-    ROOT / "README.md",
-    *(ROOT / "docs" / f"{name}.md" for name in ("library", "tuning", "numerics", "architecture")),
-]
+PAGES = [ROOT / "README.md"]
+PAGES += [ROOT / "docs" / f"{name}.md" for name in ("library", "ops", "tuning", "numerics", "architecture")]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

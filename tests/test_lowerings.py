@@ -3,17 +3,16 @@
 from random import Random
 
 import drawing
-import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
+from test_layers_at_random import interpreted
 from using import seeded
 
-from kgen.ir import interpret
 from kgen.ir.config import Config
 from kgen.ir.target import named_target
 from kgen.problems.text import parse_problem
 from kgen.schedules.planner import planner
-from kgen.verify.cases import make_case, span
+from kgen.verify.cases import make_case
 from kgen.verify.compare import failing
 
 randoms = st.integers(0, 2**32).map(Random)
@@ -43,11 +42,6 @@ def test_every_lowering_interpreted_gives_the_reference(random, whole):
     op = drawing.contraction(random, largest=24)
     case = make_case(op, whole)
     for lowering in op.lowering_names:
-        memory = {name: data.copy() for name, data in case.memory.items()}
-        spans = {name: span(memory[name], tensor) for name, tensor in op.tensors.items()}
-        for stage in op.stages(lowering):
-            for tensor in (store.tensor for store in stage.stores):
-                spans.setdefault(tensor.name, np.zeros(int(tensor.layout.span), tensor.dtype.numpy))
-            interpret.run(stage, spans, op.example_scalars())
+        memory = interpreted(op, lowering, case)
         for name, expected in case.expected.items():
             assert not failing(memory[name], expected.memory, expected.absolute, expected.relative).any(), op.text
