@@ -35,6 +35,7 @@ PROBLEMS = [
     "softmax_backward dy=9x100 y=9x100",
     "softmax_backward dy=30x21 y=30x21 axis=0 log=1",
     "cross_entropy logits=33x10 target=33:s64",
+    "cross_entropy logits=3x9000 target=3:s64 reduction=sum",
     "cross_entropy logits=2x5x3x7 target=2x3x7:s32 reduction=none ignore_index=255",
     "cross_entropy_backward logits=9x300 target=9:s64 dloss=scalar",
     "cross_entropy_backward logits=2x5x21 target=2x21:s64 dloss=2x21 reduction=none dtype=bf16",

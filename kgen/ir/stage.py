@@ -143,7 +143,10 @@ def _incoming(state: Sequence[Slot]) -> tuple[Slot, ...]:
 
 
 class Row:
-    """What a sweep's formula gets to reduce with. Each call returns results that later calls and stores may use."""
+    """What a sweep's formula gets to reduce with. Each call returns results that later calls and stores may use.
+
+    A result can't become an address through `lookup`: store it, and look it up in the next stage.
+    """
 
     def __init__(self, position: Point) -> None:
         self.position = position

@@ -245,6 +245,8 @@ def from_index(index: Size, dtype: DType | None = None) -> Value:
 
 def lookup(value: Value, extent: Size) -> Index:
     """Use data as an index. Values outside `0 <= value < extent` are clamped."""
+    if any(isinstance(node, Slot) for node in nodes([value])):
+        raise TypeError("a reduction's result can't be an index in its own stage; store it, and look it up in the next")
     return Index.of(Lookup(value, as_index(extent)))
 
 

@@ -22,6 +22,7 @@ from kgen.ops.rows import Rows, like, require_shape
 from kgen.ops.softmax import Measure, log_probabilities, measures
 
 _REDUCTIONS = ("mean", "sum", "none")
+_LONG_ROW = 2**13  # classes, from which a loss streams its rows: unlike a softmax, it never needs them again
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +88,7 @@ class CrossEntropy(_OverClasses):
         return {"loss": Tensor.dense(self._loss_shape(), self.logits.dtype)}
 
     def lowerings(self) -> dict[str, Sequence[Stage]]:
-        return {name: self._stages(measure) for name, measure in measures(self.rows).items()}
+        return {name: self._stages(measure) for name, measure in measures(self.rows, _LONG_ROW).items()}
 
     def _stages(self, measure: Measure) -> list[Stage]:
         rows, (axis,) = self.rows, self.rows.axes

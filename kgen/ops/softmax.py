@@ -40,10 +40,10 @@ def _in_one_pass(x: Value, row: Row) -> tuple[Value, Value]:
     return peak, total + (peak - peak)  # an infinite peak makes the whole row NaN
 
 
-def measures(rows: Rows) -> dict[str, Measure]:
+def measures(rows: Rows, long_row: int = _LONG_ROW) -> dict[str, Measure]:
     """The two ways by the names of their lowerings, the likely better one first."""
     ways = [("direct", _in_two_passes), ("online", _in_one_pass)]
-    return dict(ways[::-1] if rows.longest > _LONG_ROW else ways)
+    return dict(ways[::-1] if rows.longest > long_row else ways)
 
 
 def log_probabilities(x: HostArray, axes: tuple[int, ...]) -> HostArray:

@@ -157,6 +157,7 @@ class Guess:
         team = max(power_at_least(-(-vectors // turns)), min(max(filling, IN_FLIGHT // size), power_at_least(vectors)))
         is_lone = points * self._row < _WORTH_A_LAUNCH
         team = min(team, self._largest_group if self._rereads or is_lone else self._group)
+        team = min(team, 2 * _GROUP) if self._sums_columns else team  # a larger one leaves too few registers for sums
         keep = self._rereads and vectors * width <= team * _KEPT
         params = replace(start, width=width, team=team, keep=int(keep))
         params = replace(params, points=min(max(self._group // team, 1), power_at_least(points)))
