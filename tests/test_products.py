@@ -86,6 +86,11 @@ def test_a_strided_gradient_multiplies_no_more_than_the_forward_pass(size, strid
     assert sum(np.prod(product.extents) for product in products) == 8 * 8 * 4 * 2 * size * size
 
 
+def test_a_window_as_large_as_the_image_has_one_product_per_weight_in_its_gradient():
+    (product,) = parse_problem("conv_backward_data dy=1x4x1x1 w=4x2x30x30 image=30").stages()
+    assert np.prod(product.extents) == 4 * 2 * 30 * 30
+
+
 def test_gradients_accumulate_into_out():
     x, w, dy = ones(2, 3, 4), ones(5, 3, 1), ones(2, 5, 2)
     dx, dw, dbias = 10 * x, 10 * w, 10 * ones(5)

@@ -106,9 +106,12 @@ class ConvBackwardData(ConvPass):
 
     @cached_property
     def combs(self) -> list[Comb]:
-        window = self.sliding
-        axes = zip(self.shapes[0][2:], window.size, window.stride, window.dilation, window.padding, strict=True)
-        return [Comb(int(pixels), size, stride, gap, begin) for pixels, size, stride, gap, (begin, _) in axes]
+        """A lone window fits any stride. One past its end gives each pixel only the tap that meets it."""
+        window, combs = self.sliding, []
+        for axis, (size, gap) in enumerate(zip(window.size, window.dilation, strict=True)):
+            stride = size * gap if self.dy.shape[2 + axis] == 1 else window.stride[axis]
+            combs.append(Comb(int(self.shapes[0][2 + axis]), size, stride, gap, window.padding[axis][0]))
+        return combs
 
     @property
     def terms(self) -> int:
