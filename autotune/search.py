@@ -8,10 +8,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from random import Random
 
 from kgen.autotune.choice import choose
 from kgen.autotune.measure import race, screen
+from kgen.autotune.strategy import Strategy
 from kgen.autotune.winners import Winner, winners
 from kgen.errors import BuildError, CheckError, ConfigError, DeviceError
 from kgen.ir.config import Config
@@ -24,7 +24,7 @@ from kgen.schedules.planner import planner
 from kgen.verify.cases import Case
 from kgen.verify.trial import Trial
 
-CANDIDATES = 32
+CANDIDATES = 40
 _FINALISTS = 3
 _MAX_BUILDERS = 8
 
@@ -75,33 +75,16 @@ class _Search:
         self.built: dict[Config, Executable] = {}
         self.default = self.planner.complete()
         self.incumbent = choose(op, self.device.target, self.device.identity).config
-        self._starts = [self.default, self.incumbent, *self.planner.proposals(max(candidates * 3 // 8, 1))]
-        self._random = Random(0)
-        self._seen: set[Config | str] = set()
+        self.strategy = Strategy(op, self.device.target, candidates, [self.default, self.incumbent])
+        self._sources: set[str] = set()
 
     def new_plans(self) -> Iterator[Plan]:
         """Plans whose source hasn't been tried, most promising first."""
-        for config in self._configs():
-            if config not in self._seen:
-                self._seen.add(config)
-                plan = self.planner.plan(config)
-                if plan.code not in self._seen:
-                    self._seen.add(plan.code)
-                    yield plan
-
-    def _configs(self) -> Iterator[Config]:
-        yield from self._starts
-        for leader in self._ranked():
-            neighbours = list(self.planner.neighbours(leader))
-            self._random.shuffle(neighbours)
-            yield from sorted(neighbours, key=lambda config: self._record_of(leader, config))
-        if not self.built and self.failures:
-            yield from self.planner.fallbacks()
-
-    def _record_of(self, leader: Config, neighbour: Config) -> float:
-        """How the setting that a neighbour changes has fared before: its best time, or 0 if it is untried."""
-        changed = neighbour.items() - leader.items()
-        return min((seconds for config, seconds in self.times.items() if changed <= config.items()), default=0)
+        while (config := self.strategy.ask()) is not None:
+            plan = self.planner.plan(config)
+            if plan.code not in self._sources:
+                self._sources.add(plan.code)
+                yield plan
 
     def _ranked(self) -> list[Config]:
         return sorted(self.times, key=self.times.__getitem__)
@@ -115,6 +98,7 @@ class _Search:
             self.failures[plan.config] = str(error)
         else:
             self.times[plan.config], self.built[plan.config] = seconds, executable
+        self.strategy.tell(plan.config, self.times.get(plan.config))
 
     def conclude(self) -> Report:
         if not self.built:
