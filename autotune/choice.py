@@ -28,9 +28,9 @@ def choose(op: Op, target: Target, device: str | None = None, pins: Pins = None)
             return Choice(plans.complete(winner.config), "winner", winner)
         except ConfigError as error:
             warn_once(winners.path(op.text, device), f"ignoring a stored winner: {error}")
-    if config := shipped(target.architecture).get(op.text):
+    if found := shipped(target.architecture).get(op.text):
         try:
-            return Choice(plans.complete(config), "shipped")
+            return Choice(plans.complete(found.config), "shipped")
         except ConfigError:  # this driver offers less than the one that it was tuned on
             pass
     return Choice(plans.complete(), "default")

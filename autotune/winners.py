@@ -1,28 +1,17 @@
-"""The winners that tuning found: one small JSON record per problem and device."""
+"""The winners that tuning found: the user's, one small record per problem and device, and the shipped ones."""
 
-import hashlib
-import json
-from dataclasses import asdict, dataclass
-from functools import cache
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache, lru_cache
 from importlib import resources
 from pathlib import Path
 
-from kgen.errors import ConfigError
-from kgen.ir.config import Config
-from kgen.storage import cache_folder, publish, warn_once
+from kgen.autotune.records import NewerFormatError, Winner, from_fields, parse_bundle, parse_record, spell_record
+from kgen.errors import ArgumentError
+from kgen.storage import WINNERS, publish, warn_once
 
-FORMAT = 1
+__all__ = ["Winner", "is_newer", "shipped", "winners"]
 _MAX_RECORD_BYTES = 1 << 16
-
-
-@dataclass(frozen=True)
-class Winner:
-    problem: str
-    device: str
-    config: Config
-    seconds: float
-    default_seconds: float
-    checked: str  # the fingerprint of the source and driver that passed the check
 
 
 class Winners:
@@ -33,48 +22,77 @@ class Winners:
         self._unsaved: dict[Path, Winner] = {}
 
     def load(self, problem: str, device: str) -> Winner | None:
-        path = self.path(problem, device)
-        if path in self._unsaved:
-            return self._unsaved[path]
-        try:
-            with path.open("rb") as file:
-                return _parse(file.read(_MAX_RECORD_BYTES), problem, device)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        except (OSError, ValueError, TypeError, KeyError, RecursionError, ConfigError) as error:
-            warn_once(path, f"ignoring the damaged record {path} ({error}); tune '{problem}' again to replace it")
-            return None
+        return self._at(self.path(problem, device))
 
-    def save(self, winner: Winner) -> None:
-        record = {"format": FORMAT, **asdict(winner), "config": dict(winner.config)}
+    def all(self) -> list[Winner]:
+        paths = {*WINNERS.files(), *(path for path in list(self._unsaved) if path.parent == WINNERS.folder)}
+        return sorted(filter(None, map(self._at, paths)), key=lambda winner: (winner.device, winner.problem))
+
+    def of(self, device: str) -> Mapping[str, Winner]:
+        """A device's winners by problem. It is the same object until the store changes."""
+        try:
+            modified = WINNERS.folder.stat().st_mtime_ns
+        except OSError:
+            modified = 0
+        return _listing(self, device, (WINNERS.folder, modified, self.changes))
+
+    def save(self, winner: Winner) -> bool:
+        """Returns whether it reached the disk."""
         path = self.path(winner.problem, winner.device)
         self._unsaved.pop(path, None)
-        if not publish(path, f"{json.dumps(record, indent=2)}\n".encode()):
+        is_written = not is_newer(path) and publish(path, spell_record(winner))
+        if not is_written:
             self._unsaved[path] = winner
         self.changes += 1
+        return is_written
 
     @staticmethod
     def path(problem: str, device: str) -> Path:
-        """Each format has its own folder, so releases that share a cache never overwrite each other's records."""
-        name = hashlib.sha256(f"{device}\n{problem}".encode()).hexdigest()[:32]
-        return cache_folder() / "winners" / f"v{FORMAT}" / f"{name}.json"
+        return WINNERS.path(device, problem)
+
+    def _at(self, path: Path) -> Winner | None:
+        if path in self._unsaved:
+            return self._unsaved[path]
+        try:
+            winner = _read(path)
+            if self.path(winner.problem, winner.device) != path:
+                raise ArgumentError("it is for another problem or device")
+            return winner
+        except (FileNotFoundError, NotADirectoryError):
+            pass
+        except NewerFormatError as error:
+            warn_once(path, f"leaving {path} alone: {error}")
+        except (OSError, ArgumentError) as error:
+            warn_once(path, f"ignoring the damaged record {path} ({error}); delete it, or tune its problem again")
+        return None
 
 
-def _parse(content: bytes, problem: str, device: str) -> Winner:
-    record = json.loads(content)
-    if (record["format"], record["problem"], record["device"]) != (FORMAT, problem, device):
-        raise ValueError("it is for another format, problem or device")
-    seconds, default_seconds = float(record["seconds"]), float(record["default_seconds"])
-    if not (seconds > 0 and default_seconds > 0):
-        raise ValueError("its times are not positive")
-    return Winner(problem, device, Config.of(record["config"]), seconds, default_seconds, str(record["checked"]))
+def _read(path: Path) -> Winner:
+    with path.open("rb") as file:
+        return parse_record(file.read(_MAX_RECORD_BYTES))
+
+
+def is_newer(path: Path) -> bool:
+    """Whether a later release wrote this record."""
+    with suppress(OSError, ArgumentError):
+        try:
+            _read(path)
+        except NewerFormatError:
+            return True
+    return False
+
+
+@lru_cache(maxsize=8)
+def _listing(store: Winners, device: str, state: object) -> dict[str, Winner]:
+    return {winner.problem: winner for winner in store.all() if winner.device == device}
 
 
 @cache
-def shipped(architecture: str) -> dict[str, str]:
-    """The configs that come with kgen, by problem."""
+def shipped(architecture: str) -> Mapping[str, Winner]:
+    """The winners that come with kgen, by problem. Where several devices have one, the fastest device's counts."""
     file = resources.files("kgen.cache") / f"{architecture}.json"
-    return dict(json.loads(file.read_bytes())["winners"]) if file.is_file() else {}
+    found = map(from_fields, parse_bundle(file.read_bytes()) if file.is_file() else [])
+    return {winner.problem: winner for winner in sorted(found, key=lambda winner: -winner.seconds)}
 
 
 winners = Winners()
