@@ -11,6 +11,8 @@ from kgen.errors import ArgumentError
 from kgen.ir.config import Config
 from kgen.storage import FORMAT
 
+_MAX_SETTINGS = 700  # keeps a record within the size that the store reads
+
 
 class NewerFormatError(ArgumentError):
     """A later release wrote it."""
@@ -25,19 +27,21 @@ class Winner:
     default_seconds: float
     checked: str = ""  # the fingerprint of the source and driver that passed the check, if it ran here
 
-    @property
-    def architecture(self) -> str:
-        return self.device.rpartition(" / ")[2]
-
 
 def _matches(pattern: str, value: object) -> bool:
     return isinstance(value, str) and value.isprintable() and bool(re.fullmatch(pattern, value, re.ASCII))
 
 
 def _is_config(value: object) -> bool:
-    return isinstance(value, dict) and all(
-        _matches(r"(s\d{1,3}\.)?\w{1,32}", key) and type(setting) in (int, str) and _matches(r"\w{1,32}", str(setting))
-        for key, setting in value.items()
+    return (
+        isinstance(value, dict)
+        and all(
+            _matches(r"(s\d{1,3}\.)?\w{1,32}", key)
+            and type(setting) in (int, str)
+            and _matches(r"\w{1,32}", str(setting))
+            for key, setting in value.items()
+        )
+        and len(value) <= _MAX_SETTINGS
     )
 
 

@@ -46,6 +46,15 @@ class Winners:
         self.changes += 1
         return is_written
 
+    def is_beaten_by(self, winner: Winner) -> bool:
+        """Whether it is faster than the stored one, or there is none."""
+        stored = self.load(winner.problem, winner.device)
+        return stored is None or winner.seconds < stored.seconds
+
+    def offer(self, winner: Winner) -> bool:
+        """Store a winner from elsewhere unless the stored one is as fast. Returns whether it reached the disk."""
+        return self.is_beaten_by(winner) and self.save(winner)
+
     @staticmethod
     def path(problem: str, device: str) -> Path:
         return WINNERS.path(device, problem)

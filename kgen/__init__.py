@@ -3,53 +3,38 @@
 Names load on first use, so that importing kgen loads no driver.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import importlib.util as _util
+import typing as _typing
 
-from kgen.errors import (
-    ArgumentError,
-    BuildError,
-    CacheWarning,
-    CheckError,
-    ConfigError,
-    DeviceError,
-    DTypeError,
-    Error,
-    RangeError,
-    ShapeError,
-)
+from kgen.errors import ArgumentError as ArgumentError
+from kgen.errors import BuildError as BuildError
+from kgen.errors import CacheWarning as CacheWarning
+from kgen.errors import CheckError as CheckError
+from kgen.errors import ConfigError as ConfigError
+from kgen.errors import DeviceError as DeviceError
+from kgen.errors import DTypeError as DTypeError
+from kgen.errors import Error as Error
+from kgen.errors import RangeError as RangeError
+from kgen.errors import ShapeError as ShapeError
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from kgen.api.public import *  # noqa: F403
+else:
 
-__all__ = [
-    "ArgumentError",
-    "BuildError",
-    "CacheWarning",
-    "CheckError",
-    "ConfigError",
-    "DTypeError",
-    "DeviceError",
-    "Error",
-    "RangeError",
-    "ShapeError",
-]
-_SUBPACKAGES = ("api", "autotune", "cache", "cli", "codegen", "ir", "ops", "problems", "runtime", "schedules", "verify")
+    def _load() -> None:
+        public = vars(_importlib.import_module("kgen.api.public"))
+        names = {name: value for name, value in (globals() | public).items() if name[0] != "_" and callable(value)}
+        globals().update(names, __all__=sorted(names))
 
+    def __getattr__(name: str) -> object:
+        # `from kgen import cli` asks for the name before it imports the module.
+        if name == "__all__" or (name.isidentifier() and name[0] != "_" and not _util.find_spec(f"kgen.{name}")):
+            _load()
+        if name not in globals():
+            raise AttributeError(f"module 'kgen' has no attribute {name!r}")
+        return globals()[name]
 
-def _load() -> None:
-    public = import_module("kgen.api.public")
-    globals().update({name: getattr(public, name) for name in public.__all__})
-
-
-def __getattr__(name: str) -> Any:
-    if not name.startswith("_") and name not in _SUBPACKAGES:
+    def __dir__() -> list[str]:
         _load()
-    if name not in globals():
-        raise AttributeError(f"module 'kgen' has no attribute {name!r}")
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    _load()
-    return list(globals())
+        return list(globals())

@@ -5,6 +5,7 @@ import os
 import re
 import uuid
 import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,15 @@ class Section:
         """Writes that are under way, or whose process was killed."""
         return self._matching(_DRAFT)
 
+    def trim(self, limit: int) -> None:
+        """Delete the files that were used longest ago, until the rest fit in `limit` bytes."""
+        for path, status in sorted(statuses(self.files() + self.drafts()), key=lambda found: -found[1].st_mtime_ns):
+            if status.st_size <= limit:
+                limit -= status.st_size
+            else:
+                with suppress(OSError):
+                    path.unlink()
+
     def _matching(self, pattern: str) -> list[Path]:
         try:
             with os.scandir(self.folder) as entries:
@@ -56,6 +66,13 @@ WINNERS = Section("winners", f"winners/v{FORMAT}", ".json")
 BINARIES = Section("binaries", "binaries", ".clbin")
 FAILED_SOURCES = Section("failed sources", "failed", ".cl")
 SECTIONS = (WINNERS, BINARIES, FAILED_SOURCES)
+
+
+def statuses(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:
+    """Leaves out the files that another process has just deleted."""
+    for path in paths:
+        with suppress(OSError):
+            yield path, path.stat()
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -7,10 +7,36 @@ from kgen.api.dispatch import Options, call, named_outputs
 from kgen.api.naming import named
 from kgen.ir.op import Op
 from kgen.ops.binary import Binary, BinaryBackward
-from kgen.ops.operators import OPERATORS
 from kgen.ops.where import Where, WhereBackward
 
-__all__ = ["where", "where_backward", *OPERATORS, *(f"{name}_backward" for name, o in OPERATORS.items() if o.gradients)]
+__all__ = [
+    "add",
+    "add_backward",
+    "divide",
+    "divide_backward",
+    "equal",
+    "greater",
+    "greater_equal",
+    "less",
+    "less_equal",
+    "logical_and",
+    "logical_or",
+    "maximum",
+    "maximum_backward",
+    "minimum",
+    "minimum_backward",
+    "multiply",
+    "multiply_backward",
+    "not_equal",
+    "power",
+    "power_backward",
+    "subtract",
+    "subtract_backward",
+    "swiglu",
+    "swiglu_backward",
+    "where",
+    "where_backward",
+]
 
 
 class _Forward(Protocol):

@@ -9,6 +9,7 @@ import numpy as np
 
 from kgen.api.operands import Operands
 from kgen.api.prepared import prepared
+from kgen.api.tracing import observers
 from kgen.errors import ArgumentError, DTypeError, unknown
 from kgen.ir.dtype import DType
 from kgen.ir.op import Op
@@ -66,6 +67,8 @@ def call(
             (operands.forget if name in in_place else operands.set_aside)(name)
     operands.send(results, ready.op.inputs)
     executable.run(operands.stream, operands.arrays, scalars, [operands.arrays[name] for name in results])
+    for observe in (*observers,):
+        observe(ready.op, operands.arrays, scalars)
     received = {name: operands.receive(name, tensor) for name, tensor in results.items()}
     return [received.get(name, supplied) for name, supplied in outputs.items()]
 

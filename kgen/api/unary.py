@@ -4,9 +4,62 @@ from typing import Any, Protocol, Unpack
 
 from kgen.api.dispatch import Options, call
 from kgen.api.naming import named
-from kgen.ops.unary import FUNCTIONS, Unary, UnaryBackward
+from kgen.ops.unary import Unary, UnaryBackward
 
-__all__ = [*FUNCTIONS, *(f"{name}_backward" for name in FUNCTIONS)]
+__all__ = [
+    "abs",
+    "abs_backward",
+    "ceil",
+    "ceil_backward",
+    "cos",
+    "cos_backward",
+    "erf",
+    "erf_backward",
+    "exp",
+    "exp_backward",
+    "expm1",
+    "expm1_backward",
+    "floor",
+    "floor_backward",
+    "gelu",
+    "gelu_backward",
+    "gelu_tanh",
+    "gelu_tanh_backward",
+    "identity",
+    "identity_backward",
+    "log",
+    "log1p",
+    "log1p_backward",
+    "log_backward",
+    "negative",
+    "negative_backward",
+    "reciprocal",
+    "reciprocal_backward",
+    "relu",
+    "relu6",
+    "relu6_backward",
+    "relu_backward",
+    "round",
+    "round_backward",
+    "rsqrt",
+    "rsqrt_backward",
+    "sigmoid",
+    "sigmoid_backward",
+    "sign",
+    "sign_backward",
+    "silu",
+    "silu_backward",
+    "sin",
+    "sin_backward",
+    "softplus",
+    "softplus_backward",
+    "sqrt",
+    "sqrt_backward",
+    "square",
+    "square_backward",
+    "tanh",
+    "tanh_backward",
+]
 
 
 class _Forward(Protocol):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import typer
 
 from kgen.cli.bench import bench
+from kgen.cli.cache import cache
 from kgen.cli.devices import devices
 from kgen.cli.emit import emit
 from kgen.cli.explain import explain
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 for command in (devices, emit, tune, verify, bench, explain):
     app.command()(with_groups(command))
+app.add_typer(cache, name="cache")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,6 +12,7 @@ from kgen.ir.op import Op
 from kgen.problems.lines import located, read_lines
 from kgen.problems.text import check_length, parse_problem
 
+MAX_REPEAT = 999_999_999
 _BATCH = re.compile(r"\{(?:([0-9]{1,9})\*)?batch\}", re.IGNORECASE)
 _REPEAT = re.compile(r"\srepeat\s*=\s*(\S*)", re.IGNORECASE)
 
@@ -35,7 +36,7 @@ def parse_entry(line: str, batch: int) -> Entry:
 
 def parse_repeat(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", text) or not int(text):
-        raise ArgumentError(f"the repeat count {text!r} must be a whole number from 1 to 999999999")
+        raise ArgumentError(f"the repeat count {text!r} must be a whole number from 1 to {MAX_REPEAT}")
     return int(text)
 
 

@@ -1,19 +1,23 @@
 """Building a plan's source, through a cache of binaries."""
 
 import hashlib
+import os
+import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from kgen.errors import BuildError
+from kgen.errors import ArgumentError, BuildError
 from kgen.ir.plan import Plan
 from kgen.runtime.device import Device
 from kgen.runtime.driver import Program, cl, cl_characterize
 from kgen.runtime.stream import Stream
-from kgen.storage import cache_folder, publish
+from kgen.storage import BINARIES, FAILED_SOURCES, publish
 
 _CHECKSUM_BYTES = 32
+_BINARY_MEGABYTES = 256
+_FAILED_SOURCE_BYTES = 16 << 20
 
 
 def fingerprint(plan: Plan, device: Device) -> str:
@@ -24,17 +28,27 @@ def fingerprint(plan: Plan, device: Device) -> str:
 def build(plan: Plan, stream: Stream, keep: bool) -> list[cl.Kernel]:
     """A kernel for each launch. `keep` saves the binary for later processes, unless the driver does that by itself."""
     handle = stream.device.handle
-    path = cache_folder() / "binaries" / fingerprint(plan, stream.device)
+    path = BINARIES.path(fingerprint(plan, stream.device))
     with suppress(OSError, cl.Error):
         saved = path.read_bytes()
         if hashlib.sha256(saved[_CHECKSUM_BYTES:]).digest() == saved[:_CHECKSUM_BYTES]:  # drivers crash on damaged ones
             program = Program(stream.context, [handle], [saved[_CHECKSUM_BYTES:]])
+            with suppress(OSError):
+                os.utime(path)  # marks it as in use
             return _kernels(program, plan, handle)
     program, kernels = _compile(plan, stream)
     if keep and not cl_characterize.has_src_build_cache(handle):
-        binary = _binary(program, handle)
+        binary, limit = _binary(program, handle), _binary_limit()
         publish(path, hashlib.sha256(binary).digest() + binary)
+        BINARIES.trim(limit)
     return kernels
+
+
+def _binary_limit() -> int:
+    megabytes = os.environ.get("KGEN_BINARY_CACHE_MB", "").strip() or str(_BINARY_MEGABYTES)
+    if not re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", megabytes):
+        raise ArgumentError(f"KGEN_BINARY_CACHE_MB={megabytes!r} must be a number of megabytes, such as 256")
+    return int(float(megabytes) * 2**20)
 
 
 def _kernels(program: Program, plan: Plan, handle: cl.Device) -> list[cl.Kernel]:
@@ -64,7 +78,8 @@ def _compile(plan: Plan, stream: Stream) -> tuple[Program, list[cl.Kernel]]:
 def _save_source(plan: Plan, device: Device) -> Path:
     """The header goes last, so that the log's line numbers hold."""
     content = f"{plan.code}\n{plan.header}".encode()
-    path = cache_folder() / "failed" / f"{fingerprint(plan, device)[:16]}.cl"
+    path = FAILED_SOURCES.path(fingerprint(plan, device))
+    FAILED_SOURCES.trim(_FAILED_SOURCE_BYTES)
     if publish(path, content):
         return path
     with tempfile.NamedTemporaryFile(prefix="kgen-", suffix=".cl", delete=False) as file:
