@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from kgen.codegen.module import Module
 from kgen.ir.access import step
@@ -17,8 +17,14 @@ from kgen.schedules.product import K_ORDERS, Operand, Product
 from kgen.schedules.sweep import emit_auxiliary
 
 SPLITS = (1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256, 512)
+LAUNCH_CYCLES = 12000  # what one more kernel costs a GPU's plan
 _SMALL_WINDOW = 32
 _SHARED = ("swap", "k_order", "split_k", "split_by")
+
+
+class Estimate(NamedTuple):
+    cycles: float  # on a GPU's busiest multiprocessor
+    settings: Settings
 
 
 class ContractionFamily(Family[Contraction]):
@@ -108,6 +114,10 @@ class ContractionFamily(Family[Contraction]):
 def useful_splits(steps: int, tiles: int, wanted_tiles: int) -> Iterator[int]:
     """No split, then those that help to fill the device and leave each part a few steps."""
     return (parts for parts in SPLITS if parts == 1 or (steps >= 4 * parts and tiles * parts <= 2 * wanted_tiles))
+
+
+def split_cycles(parts: int, results: int, units: int) -> float:
+    return (parts > 1) * (LAUNCH_CYCLES + 0.3 * parts * results / units)
 
 
 def _partial(product: Product, parts: int, k_step: int) -> Product:

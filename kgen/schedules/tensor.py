@@ -14,10 +14,11 @@ from kgen.ir.config import Settings
 from kgen.ir.dtype import DType
 from kgen.ir.index import Index, Size, as_index, as_size, ceil_div, minimum, upper, variable
 from kgen.ir.tensor import ALIGNMENT, Tensor
-from kgen.schedules.contraction import ContractionFamily, Grid, useful_splits
+from kgen.schedules.contraction import LAUNCH_CYCLES, ContractionFamily, Estimate, Grid, split_cycles, useful_splits
 from kgen.schedules.family import Space, require, require_group_size, require_local_bytes
 from kgen.schedules.feeds import ROW_BYTES, Feed, Gather, Matrix, Numbers, column_of
 from kgen.schedules.product import Product
+from kgen.schedules.tiled import TiledFamily
 
 _REGISTER_FILE = 64 * 1024
 _RING_OVERHEAD = 1024 + 256 + 128  # alignment, two drafts of tensor maps, and the barriers
@@ -47,7 +48,9 @@ class TensorFamily(ContractionFamily):
 
     @property
     def priority(self) -> int:
-        return 7 if upper(self.product.depth) >= 16 else 4
+        """Packing doesn't pay for a small product, or for a batch of them."""
+        portable = TiledFamily(self.stage, self.target).estimates
+        return 7 if self.estimates and self.estimates[0].cycles < portable[0].cycles else 4
 
     @cached_property
     def numbers(self) -> Numbers:
@@ -70,11 +73,14 @@ class TensorFamily(ContractionFamily):
         return self.numbers.tile_k
 
     def proposals(self) -> Iterator[Settings]:
-        guesses = [guess for swap in (False, True) for guess in self._guesses(swap)]
-        yield from (settings for _, settings in sorted(guesses, key=lambda guess: guess[0]))
+        return (estimate.settings for estimate in self.estimates)
 
-    def _guesses(self, swap: bool) -> Iterator[tuple[float, Settings]]:
-        """Each tile shape with its best split. Costs are rough cycle counts on the busiest multiprocessor."""
+    @cached_property
+    def estimates(self) -> list[Estimate]:
+        return sorted((guess for swap in (False, True) for guess in self._guesses(swap)), key=lambda e: e.cycles)
+
+    def _guesses(self, swap: bool) -> Iterator[Estimate]:
+        """Each tile shape with its best split. The constants are fitted to an H200's times on ResNet-50 and BERT."""
         numbers, units = self.numbers, self.target.compute_units
         k_order = self.k_order_for(numbers.tile_k)
         product = Product.of(self.stage, swap, k_order, numbers.tile_k)
@@ -84,15 +90,14 @@ class TensorFamily(ContractionFamily):
         reused = numbers.is_narrow and n > 512 and product.a.is_matrix and product.a.run("k", 8) < 8
         feed_a = "copy" if copies[0] else "pack" if reused else "gather"
         feed_b = "copy" if copies[1] else "pack"
-        packed_rows = (feed_a == "pack") * m + (feed_b == "pack") * n
-        packing = (packed_rows > 0) * 4000 + groups * packed_rows * steps * ROW_BYTES * (1 + numbers.parts) / (
-            10 * units
-        )
+        packed_rows = [rows for rows, feed in ((m, feed_a), (n, feed_b)) if feed == "pack"]
+        packed_bytes = groups * sum(packed_rows) * steps * ROW_BYTES * (1 + numbers.parts)
+        packing = len(packed_rows) * LAUNCH_CYCLES + packed_bytes / (10 * units)
         is_paired = product.stores_along_m and run_length(product.stores[0], "m", 2) == 2
         pair_rows = feed_a == "gather" and is_paired and (product.a.runs_along_k or product.a.run("row", 2) == 2)
-        for warpgroups, tile_n in ((w, columns) for w in (2, 1, 3) for columns in reversed(_COLUMNS)):
+        for warpgroups, tile_n in ((w, columns) for w in (2, 1, 3, 4) for columns in reversed(_COLUMNS)):
             producer = "inline" if feed_a == "gather" else "warp"
-            registers = _registers(numbers, tile_n, feed_a) + 24
+            registers = _registers(numbers, tile_n, feed_a) + 24 * (warpgroups < 4)
             stage_bytes = (tile_n + (feed_a != "gather") * 64 * warpgroups) * ROW_BYTES * numbers.parts
             together = min(4, _REGISTER_FILE // (min(registers, 255) * _threads(warpgroups, producer)))
             room = self.target.wgmma_local_bytes // max(together, 1) - _RING_OVERHEAD - 1024
@@ -101,18 +106,19 @@ class TensorFamily(ContractionFamily):
                 continue
             tiles = groups * -(-m // (64 * warpgroups)) * -(-n // tile_n)
             multiply = 2 * tile_n * (3 if numbers.splits else 1)
-            step_cycles = max(multiply + 40, 330 * (feed_a == "gather"), stage_bytes / warpgroups / 40)
+            step_cycles = warpgroups * (multiply + (400 if feed_a == "gather" else 40)) + stage_bytes / 128
             costs = {}
             for parts in useful_splits(steps, tiles, units * together):
-                each = -(-tiles * parts // units)
-                alone = 1.6 if min(each, together) * warpgroups == 1 else 1  # nothing overlaps with its waits
-                cycles = each * warpgroups * (-(-steps // parts) * step_cycles + 12 * tile_n + 300) * alone
-                costs[parts] = cycles + packing + (parts > 1) * (6000 + parts * groups * m * n / units)
+                side_by_side = min(together, -(-tiles * parts // units))
+                step = max(side_by_side * step_cycles, multiply + 900 * (feed_a == "gather"))  # a lone one waits
+                tile = -(-steps // parts) * step + 4 * tile_n * warpgroups * side_by_side + 2000
+                rounds = -(-tiles * parts // (units * side_by_side))
+                costs[parts] = rounds * tile + packing + split_cycles(parts, groups * m * n, units)
             parts = min(costs, key=costs.__getitem__)
             resident = together if tiles * parts > units * together else 0
-            band = 8 if n > 4 * tile_n else 1
+            band = 1 if n <= tile_n else 16 if numbers.is_narrow else 8
             params = TensorParams(warpgroups, tile_n, stages, feed_a, feed_b, int(pair_rows), producer, resident, band)
-            yield costs[parts], asdict(params) | self.shared(swap, k_order, parts)
+            yield Estimate(costs[parts], asdict(params) | self.shared(swap, k_order, parts))
 
     def check_product(self, product: Product, own: dict[str, Any]) -> None:
         params = TensorParams(**own)

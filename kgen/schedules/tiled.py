@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from kgen.codegen.module import Module
@@ -10,7 +11,7 @@ from kgen.ir.config import Settings
 from kgen.ir.index import Index, Size, ceil_div, upper, variable
 from kgen.ir.stage import Sweep
 from kgen.ir.value import Value
-from kgen.schedules.contraction import ContractionFamily, Grid, useful_splits
+from kgen.schedules.contraction import ContractionFamily, Estimate, Grid, split_cycles, useful_splits
 from kgen.schedules.family import Space, power_at_most, powers_of_two, require, require_group_size, require_local_bytes
 from kgen.schedules.product import Operand, Product
 from kgen.schedules.sweep import emit_auxiliary
@@ -78,6 +79,11 @@ class TiledFamily(ContractionFamily):
         return int(own["tile_k"])
 
     def proposals(self) -> Iterator[Settings]:
+        yield from (estimate.settings for estimate in self.estimates)
+        yield asdict(TiledParams(8, 8, 4, 8, 4, 1, 0, 1, 1, 0, 0)) | self.shared()
+
+    @cached_property
+    def estimates(self) -> list[Estimate]:
         swap = self.product.stores_along_m
         product, units = Product.of(self.stage, swap), self.target.compute_units
         groups, m, n, k = map(upper, (product.groups, product.rows, product.columns, product.depth))
@@ -89,13 +95,12 @@ class TiledFamily(ContractionFamily):
             for parts in useful_splits(steps, tiles, units * 512 // threads):
                 each = -(-tiles * parts // units)
                 starved = max(1, 256 / (each * threads)) ** 0.7  # too few work-items to hide latency
-                multiply = each * tile_m * tile_n * (-(-steps // parts) * tile_k + 24) * starved / (speed * 128)
-                costs[parts] = multiply + (parts > 1) * (6000 + parts * groups * m * n / units)
+                multiply = each * tile_m * tile_n * (-(-steps // parts) * tile_k + 24) * starved / (speed * 100)
+                costs[parts] = multiply + split_cycles(parts, groups * m * n, units)
             parts = min(costs, key=costs.__getitem__)
             params = TiledParams(tile_m, tile_n, tile_k, rows, columns, 4, 4, 2, 8, 0, 0)
-            guesses.append((costs[parts], asdict(params) | self.shared(swap, self.k_order_for(tile_k), parts)))
-        yield from (settings for _, settings in sorted(guesses, key=lambda guess: guess[0]))
-        yield asdict(TiledParams(8, 8, 4, 8, 4, 1, 0, 1, 1, 0, 0)) | self.shared()
+            guesses.append(Estimate(costs[parts], asdict(params) | self.shared(swap, self.k_order_for(tile_k), parts)))
+        return sorted(guesses, key=lambda guess: guess.cycles)
 
     def check_product(self, product: Product, own: dict[str, Any]) -> None:
         params = TiledParams(**own)
