@@ -233,3 +233,14 @@ def test_concat_takes_blocked_arrays():
 def test_bad_input_is_refused_in_words(attempt, message):
     with pytest.raises(kgen.Error, match=message):
         attempt()
+
+
+@pytest.mark.parametrize(("name", "last_places"), [("exp", 3), ("gelu", 8)])
+def test_exp_and_erf_are_accurate_over_all_floats(device, name, last_places):
+    anywhere = np.random.default_rng(0).integers(0, 2**32, 2**17, np.uint32).view(np.float32)
+    x = np.concatenate([anywhere, np.linspace(-110, 95, 2**17), [0, np.inf, np.nan, 88.72, 88.73]], dtype=np.float32)
+    wanted = getattr(torch.nn.functional if name == "gelu" else torch, name)(torch.from_numpy(x).double())
+    got, finite = getattr(kgen, name)(x, device=device), wanted.float().isfinite().numpy()
+    np.testing.assert_array_equal(got[~finite], wanted.float().numpy()[~finite])
+    scale = np.abs(x if name == "gelu" else wanted.numpy())[finite]
+    assert (np.abs(got[finite] - wanted.numpy()[finite]) <= last_places * 2.0**-23 * scale + 2.0**-126).all()

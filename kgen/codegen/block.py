@@ -4,12 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from kgen.codegen.signature import Signature
-from kgen.codegen.spelling import mentions, register_type
+from kgen.codegen.spelling import mentions, operand, register_type
 from kgen.codegen.stores import StoreWriter
 from kgen.codegen.values import ValueWriter
 from kgen.ir.access import LANE, all_of, conjuncts
-from kgen.ir.index import Size
-from kgen.ir.tensor import Store
+from kgen.ir.index import Index, Size
+from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Slot, Value
 
 
@@ -44,6 +44,10 @@ class Block:
         for value, slot in slots.items():
             self.values.hold(value, slot.name)
         return self._flushed()
+
+    def prefetch(self, places: Iterable[tuple[Tensor, Index]]) -> str:
+        addresses = [f"{self.signature.pointer(tensor)} + {operand(self.indices.address(at))}" for tensor, at in places]
+        return self._flushed(*(f"{self.signature.helper('ask_for')}({address});" for address in addresses))
 
     def store(self, stores: Sequence[Store], guards_loads: bool = True) -> str:
         """Compute all the values, then write them, so that an update in place reads only old data.

@@ -9,7 +9,7 @@ from kgen.codegen.spelling import component, mentions, register_type, suffix
 from kgen.ir.access import lanes
 from kgen.ir.index import ceil_div, minimum, variable
 
-_HELPER_TEMPLATES = ("helpers.cl.j2", "hopper.cl.j2")
+_HELPER_TEMPLATES = ("helpers.cl.j2", "functions.cl.j2", "hopper.cl.j2")
 
 _environment = jinja2.Environment(
     loader=jinja2.PackageLoader("kgen.templates", ""),

@@ -64,6 +64,15 @@ def write(
     return f"vstore{width}({value}, 0, {_moved(pointer, at)});"
 
 
+def write_line(signature: Signature, pointer: str, at: str, value: str, stored: DType, width: int) -> str:
+    return f"{signature.helper('store_line', C_TYPES[stored], width)}({value}, {_moved(pointer, at)});"
+
+
+def add(signature: Signature, pointer: str, at: str, value: str, stored: DType, width: int = 1) -> str:
+    total = f"{read(signature, pointer, at, stored, width)} + {operand(value)}"
+    return write(signature, pointer, at, total, stored, width)
+
+
 def gather(signature: Signature, pointer: str, places: str, stored: DType, width: int) -> str:
     """One element from each lane of the vector `places`."""
     elements = ", ".join(read(signature, pointer, component(places, lane), stored) for lane in range(width))

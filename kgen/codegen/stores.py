@@ -70,7 +70,7 @@ class StoreWriter:
         if self.width == 1:
             return self.when(store.guard, self._element(store, self.indices.address(store.offset), value))
         first, step = store.offset.substitute({LANE: 0}), store.offset.stride(LANE)
-        if store.atomic:
+        if store.atomic and not (store.exclusive and step == 1):
             return self._apart(store, value)
         if step == 1 and holds_between_ends(store.guard):
             if LANE in store.guard.variables and not (self._is_cpu or is_aligned(store, first, self.width)):
@@ -90,10 +90,13 @@ class StoreWriter:
 
     def _vector(self, store: Store, first: Index, value: str) -> str:
         aligned, at = not self._is_cpu and is_aligned(store, first, self.width), self.indices.address(first)
-        return memory.write(self.signature, store.tensor.name, at, value, store.tensor.dtype, self.width, aligned)
+        place = (self.signature, store.tensor.name, at, value, store.tensor.dtype, self.width)
+        if store.bypasses and first.divisor % self.width == 0:
+            return memory.write_line(*place)
+        return memory.add(*place) if store.atomic else memory.write(*place, aligned)
 
     def _element(self, store: Store, at: str, value: str) -> str:
-        write = memory.add_atomically if store.atomic else memory.write
+        write = memory.add if store.exclusive else memory.add_atomically if store.atomic else memory.write
         return write(self.signature, store.tensor.name, at, value, store.tensor.dtype)
 
     def _loops(self, store: Store) -> bool:

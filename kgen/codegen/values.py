@@ -132,6 +132,8 @@ class ValueWriter:
             return PREFIX[function] + operand(arguments[0])
         if function == "abs":
             return f"fabs({arguments[0]})" if value.dtype.is_float else f"as_{result}(abs({arguments[0]}))"
+        if function in ("exp", "erf") and width > 1 and self.signature.target.is_cpu:
+            return f"{self.signature.helper(f'inline_{function}', width)}({arguments[0]})"
         saturates = function == "cast" and value.arguments[0].dtype.is_float
         name = {"cast": f"convert_{result}{'_sat' * saturates}", "bitcast": f"as_{result}"}.get(function, function)
         return f"{name}({', '.join(arguments)})"

@@ -17,7 +17,7 @@ class Target:
     vector_width: int = 4  # floats in the widest register of a CPU
     ptx: bool = False  # inline PTX builds
     wgmma_local_bytes: int = 0  # local memory open to a kernel that uses Hopper's wgmma; 0 without wgmma
-    prefetches: bool = False  # clang's __builtin_prefetch builds; OpenCL's own prefetch does nothing on CPUs
+    prefetches: bool = False  # clang's cache hints build; OpenCL's own prefetch does nothing on CPUs
 
     @property
     def architecture(self) -> str:

@@ -75,7 +75,10 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Store:
-    """Write `value` where `guard` holds, rounding or saturating it to the tensor's type. `atomic` adds it instead."""
+    """Write `value` where `guard` holds, rounding or saturating it to the tensor's type. `atomic` adds it instead.
+
+    If the address comes from data, points that differ in an axis which it uses outside its look-ups never collide.
+    """
 
     tensor: Tensor
     offset: Index
@@ -83,6 +86,8 @@ class Store:
     guard: Index = ALWAYS
     atomic: bool = False
     summed: bool = False
+    exclusive: bool = False  # no other work-item adds to this address, so a plain addition will do
+    bypasses: bool = False  # whole cache lines go straight to memory
 
     def over_points(self) -> Store:
         """In a sweep, write the sum of the values at all points. The address may depend only on the row."""

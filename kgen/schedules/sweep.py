@@ -1,7 +1,7 @@
 """The sweep family: vector loads along the points or the row, teams that share a row, and rows split over groups."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from kgen.codegen.module import Module
@@ -9,10 +9,11 @@ from kgen.errors import ConfigError
 from kgen.ir.config import Settings
 from kgen.ir.index import upper
 from kgen.ir.stage import Axes, Axis, Reduction, Sweep, stage_nodes
+from kgen.ir.target import Target
 from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Load, Slot, Value, where
 from kgen.schedules.family import Family, Space, powers_of_two, require, require_group_size, require_local_bytes
-from kgen.schedules.sweep_axes import arrangement, in_memory_order
+from kgen.schedules.sweep_axes import arrangement, in_memory_order, with_owners
 from kgen.schedules.sweep_guess import MOST_PARTS, UNROLLS, Guess
 from kgen.schedules.sweep_passes import Passes
 from kgen.schedules.sweep_walk import SweepParams, Walk
@@ -25,12 +26,17 @@ class SweepFamily(Family[Sweep]):
     name = "sweep"
     priority = 0
 
+    def __init__(self, stage: Sweep, target: Target, *options: Any) -> None:
+        super().__init__(with_owners(stage) if target.is_cpu else stage, target, *options)
+
     def space(self) -> Space:
         has_row = bool(self.stage.row)
+        has_teams = has_row and not any(store.exclusive for store in self.stage.stores)
+        hints: Space = {"prefetch": (0, 1, 2, 4, 8), "bypass": (0, 1)} if self.target.prefetches else {}
         return {
             "along": ("point", "row") if has_row else ("point",),
             "width": powers_of_two(1, 16),
-            "team": powers_of_two(1, 1024 if has_row else 1),
+            "team": powers_of_two(1, 1024 if has_teams else 1),
             "points": powers_of_two(1, 1024),
             "chunk": powers_of_two(1, 4096),
             "unroll": UNROLLS,
@@ -38,15 +44,20 @@ class SweepFamily(Family[Sweep]):
             "tile": ("flat", "lines", "across"),
             "keep": (0, 1) if has_row else (0,),
             "split": powers_of_two(1, MOST_PARTS if has_row and self.stage.reductions else 1),
+            **hints,
         }
 
     def proposals(self) -> Iterator[Settings]:
+        keys = self.space()
+        return ({key: getattr(params, key) for key in keys} for params in self._guesses())
+
+    def _guesses(self) -> Iterator[SweepParams]:
         guess = Guess(self.stage, self.target)
         for along in dict.fromkeys([guess.likely_direction, *map(str, self.space()["along"])]):
-            yield asdict(params := guess.params(along))
+            yield (params := guess.params(along))
             if params.unroll > 1 or params.keep:
-                yield asdict(replace(params, unroll=1, keep=0))
-        yield asdict(SweepParams())
+                yield replace(params, unroll=1, keep=0)
+        yield SweepParams()
 
     def check(self, settings: Settings) -> None:
         stage, params = self.stage, _params(settings)
@@ -99,7 +110,7 @@ def _params(settings: dict[str, Any]) -> SweepParams:
 
 
 def _emit_kernel(sweep: Sweep, params: SweepParams, module: Module, purpose: str) -> None:
-    walk = Walk(sweep, params)
+    walk = Walk(sweep, params, may_overlap=module.target.is_cpu)
     module.kernel(purpose, "sweep.cl.j2", walk.groups, walk.group_size, s=Passes(walk, module.target), w=walk)
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
-from kgen.ir.access import FAR, atoms, step
-from kgen.ir.index import ALWAYS, Call, Index, ceil_div, upper, variable
+from kgen.ir.access import FAR, atoms, looks_up, step
+from kgen.ir.index import ALWAYS, Call, Index, Var, ceil_div, upper, variable
 from kgen.ir.stage import Axes, Axis, Sweep, spread, stage_nodes, volume
 from kgen.ir.tensor import Store
 from kgen.ir.value import FromIndex, Load, Value
@@ -24,6 +24,17 @@ def moved(sweep: Sweep, places: Mapping[str, Index], limits: Mapping[str, Index]
 
     stores = (replace(s, offset=s.offset.substitute(places), guard=s.guard.substitute(places)) for s in sweep.stores)
     return replace(sweep, stores=tuple(stores)).mapped(lambda value: value.rewrite(leaf))
+
+
+def with_owners(sweep: Sweep) -> Sweep:
+    """A scatter in which one work-item adds all the terms that may collide, since a CPU's atomics are slow."""
+    if sweep.row or len(sweep.stores) != 1 or not (store := sweep.stores[0]).atomic:
+        return sweep
+    direct = {atom.name for atom in atoms(store.offset) if isinstance(atom, Var)}
+    row = tuple(axis for axis in sweep.axes if axis.name not in direct)
+    if not any(looks_up(store.offset, axis.name) for axis in row):
+        return sweep
+    return Sweep(tuple(axis for axis in sweep.axes if axis not in row), row, (), (replace(store, exclusive=True),))
 
 
 def steps(access: Load | Store, axes: Axes) -> list[int]:

@@ -18,6 +18,7 @@ MOST_PARTS = 1024
 _CPU_LANES = 16  # a cache line of floats
 _CPU_STREAM = 2**16  # elements that a work-item reads in one go
 _CPU_KEPT = 2**14  # elements of a row that stay in a core's cache
+_PAST_OWN_CACHE, _PAST_SHARED_CACHE = 4 << 20, 16 << 20  # bytes
 _GROUP = 256
 _KEPT = 32  # elements of a row that fit in a GPU's work-item
 _WORTH_A_LAUNCH = 2**18  # elements, below which a second kernel costs more than it saves
@@ -116,7 +117,11 @@ class Guess:
             parts = max(self._parts(visits, wanted, walk.turns // 64), min(power_at_most(walk.turns >> 14), MOST_PARTS))
             params = replace(params, split=parts)
         stream = _CPU_STREAM * (64 if self._sums_columns else 1) // (walk.turns * params.width * params.unroll)
-        return replace(params, chunk=min(power_at_most(min(stream, visits // wanted)), 4096))
+        params = replace(params, chunk=min(power_at_most(min(stream, visits // wanted)), 4096))
+        if not self._target.prefetches:
+            return params
+        largest = max(upper(access.tensor.bytes) for access in self._axes.large)
+        return replace(params, prefetch=2 * (largest >= _PAST_OWN_CACHE), bypass=int(largest >= _PAST_SHARED_CACHE))
 
     def _parts(self, groups: int, wanted: int, most: int) -> int:
         if self._points * self._row < _WORTH_A_LAUNCH or groups * 2 > wanted:

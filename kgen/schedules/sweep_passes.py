@@ -8,9 +8,10 @@ from kgen.ir.access import LANE, lanes
 from kgen.ir.index import Index, variable
 from kgen.ir.stage import Reduction
 from kgen.ir.target import Target
-from kgen.ir.tensor import Store
+from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Apply, Load, Slot, Value, loads, nodes, where
 from kgen.schedules.family import power_at_most
+from kgen.schedules.sweep_hints import bypassing, prefetches
 from kgen.schedules.sweep_walk import FEW_TURNS, IN_FLIGHT, WARP, Walk
 
 Assignments = list[tuple[str, Value]]
@@ -30,6 +31,7 @@ class Pass:
     batch: int = 1
     ahead: dict[Value, Slot] = field(default_factory=dict)
     arrays: list[str] = field(default_factory=list)
+    prefetches: list[tuple[Tensor, Index]] = field(default_factory=list)
 
 
 class Passes:
@@ -41,6 +43,9 @@ class Passes:
         states = (slot for reduction in sweep.reductions for slot in reduction.state)
         finished: dict[Value, Value] = {slot: _held(slot, "", walk.point_width) for slot in states}
         sweep = sweep.replacing(finished)
+        if walk.params.bypass:
+            sweep = replace(sweep, stores=tuple(bypassing(store, walk) for store in sweep.stores))
+        self.bypasses = any(store.bypasses for store in sweep.stores)
         stores = [store for store, runs in zip(sweep.stores, along_row, strict=True) if runs]
         self.point_stores = [store for store, runs in zip(sweep.stores, along_row, strict=True) if not runs]
         self.reductions = sweep.reductions
@@ -48,6 +53,10 @@ class Passes:
         self.arrays: list[str] = []
         self.passes = [Pass(list(reduction.items)) for reduction in self.reductions]
         self.passes += [Pass([where(s.guard, s.value, 0) if s.summed else s.value for s in stores])] if stores else []
+        self.point_prefetches = prefetches([store.value for store in self.point_stores], walk)
+        for number, current in enumerate(self.passes):
+            earlier = {place for before in self.passes[:number] for place in before.prefetches}
+            current.prefetches = [place for place in prefetches(current.values, walk) if place not in earlier]
         self._share_values()
         for current in self.passes if not (walk.counts_turns or target.is_cpu) else ():
             self._load_ahead(current)

@@ -28,6 +28,8 @@ class SweepParams:
     tile: str = "flat"  # vectors run on over the ends of lines, stop at them, or stop and unroll across lines
     keep: int = 0  # whether a row stays in registers between passes
     split: int = 1  # work-groups that share one point's row
+    prefetch: int = 0  # how many KiB ahead of its large loads a CPU asks for memory
+    bypass: int = 0  # whether a CPU's large stores skip the cache
 
 
 class Walk:
@@ -36,16 +38,18 @@ class Walk:
     Its stores may use two more variables: `part`, of a split row, and `holder`, which numbers the teams.
     """
 
-    def __init__(self, sweep: Sweep, params: SweepParams) -> None:
+    def __init__(self, sweep: Sweep, params: SweepParams, may_overlap: bool = False) -> None:
         self.params, self._axes = params, arrangement(sweep, params.order)
         self.width, self.team, self.chunk = params.width, params.team, params.chunk
         along_row, axes = params.along == "row", self._axes
         self.row_width, self.point_width = (params.width, 1) if along_row else (1, params.width)
         self.group_size = params.team * params.points
+        self.tensors_read = {load.tensor.name for load in axes.loads}
         self._runs = self._group_axes()
         self._extents = {name: volume(run) for name, run in self._runs.items()}
 
         self._stacks = params.tile == "across" and not along_row
+        self._overlaps = may_overlap and self._can_redo_points(sweep)
         down, along = (
             ceil_div(self._extents["cross"], params.unroll),
             ceil_div(self._extents["inner"], self.point_width),
@@ -76,6 +80,14 @@ class Walk:
         self.is_window = (
             bool(params.keep) and self.team == 1 and not along_row and is_window(sweep) and params.split == 1
         )
+
+    def _can_redo_points(self, sweep: Sweep) -> bool:
+        """Whether a line's last vector may start early, so that it needs no mask."""
+        length, params = self._extents["inner"], self.params
+        is_ragged = isinstance(length, int) and length > self.point_width and length % self.point_width != 0
+        is_same_code = self._stacks or (params.tile == "lines" and params.unroll == 1)  # and so the same rounding
+        accumulates = any(s.atomic or s.summed or s.tensor.name in self.tensors_read for s in sweep.stores)
+        return is_ragged and is_same_code and not accumulates
 
     def _group_axes(self) -> dict[str, Axes]:
         axes, tile, along_row = self._axes, self.params.tile, self.params.along == "row"
@@ -115,10 +127,12 @@ class Walk:
         else:
             slot = (turn * params.unroll + copy) * params.points + self._seat
         outer, down, along, tile_down, tile_along = _digits(slot, self._digits)
+        first = (along * self._digits[4] + tile_along) * self.point_width
+        first = minimum(first, self._extents["inner"] - self.point_width) if self._overlaps else first
         places = {
             "outer": outer,
             "cross": (down * self._digits[3] + tile_down) * params.unroll + copy if self._stacks else Index(),
-            "inner": (along * self._digits[4] + tile_along) * self.point_width + lanes(self.point_width),
+            "inner": first + lanes(self.point_width),
         }
         return places, self._limits(places)
 
