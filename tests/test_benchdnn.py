@@ -4,6 +4,7 @@ import pytest
 
 from kgen import ArgumentError
 from kgen.autotune.prepare import prepare
+from kgen.ir.notation import spell_layout
 from kgen.problems.benchdnn import read_benchdnn
 from kgen.problems.descriptors import DRIVERS, Reading
 from kgen.problems.text import parse_problem
@@ -67,6 +68,32 @@ def test_options_set_dtype_layout_and_batch(read):
     assert op == parse_problem("conv x=4x3x9x9:nhwc w=5x3x3x3 bias=5 dtype=f16")
     assert [op.x.shape[0] for op, _ in read("ip", "mb50ic3oc5\nmb1ic3oc5", max_batch=3)] == [3, 1]
     assert read("matmul", "9x4x5x3:1x4x3x2", max_batch=2)[0].op == parse_problem("matmul a=2x4x5x3 b=1x4x3x2")
+
+
+@pytest.mark.parametrize(
+    ("layout", "tags"),
+    [
+        ("nhwc", ["transposed", "nhwc", "ndhwc"]),
+        ("axb", ["transposed", "nhwc", "ndhwc"]),
+        ("nChw16c", ["nCw16c", "nChw16c", "nCdhw16c"]),
+        ("aBx8b", ["nCw8c", "nChw8c", "nCdhw8c"]),
+    ],
+)
+def test_one_layout_serves_a_file_of_one_to_three_spatial_axes(read, layout, tags):
+    entries = read("bnorm", "ic20iw3\nic20ih3\nic20id3", layout=layout)
+    assert [spell_layout(op.x.layout) for op, _ in entries] == tags
+
+
+@pytest.mark.parametrize(
+    ("driver", "line", "problem"),
+    [
+        ("ip", "ic6oc4", "inner_product x=2x6:u8 w=4x6:s8 bias=4:f32"),
+        ("conv", "ic3oc5iw9kw3", "conv x=2x3x9:u8 w=5x3x3:s8 bias=5:f32"),
+        ("matmul", "5x3:3x4", "matmul a=5x3:u8 b=3x4:s8"),
+    ],
+)
+def test_forward_products_can_be_read_in_8_bits(read, driver, line, problem):
+    assert read(driver, line, dtype="u8")[0].op == parse_problem(problem)
 
 
 def test_names_counts_comments_and_windows_files_are_read(read):

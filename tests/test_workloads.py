@@ -44,6 +44,9 @@ def test_a_workload_reads_the_same_however_it_was_saved(path, form):
     [
         ("matmull m=1 n=1 k=1", "did you mean 'matmul'"),
         ("matmul m=1 n=1", "k missing"),
+        ("matmul a=4x4 b=4x4 batch=3", "batch=3 has no effect"),
+        ("matmul a=4x5 m=3 n=2", "a=4x5 disagrees with m=3"),
+        ("embedding table=0x4 index=3:s64", "points into an empty axis"),
         ("matmul m=1 n=1 k=1 repeat=0", "repeat count '0'"),
         ("matmul m=1 n=1 k=1 repeat=many", "repeat count 'many'"),
         ("matmul m=1 n=1 k=1 repeat=2 repeat=3", "both 2 and 3"),
@@ -56,6 +59,14 @@ def test_an_error_gives_the_file_the_line_and_the_cause(path, line, cause):
     path.write_bytes(f"# a model\r\n\r\n{line}\r\n".encode())
     with pytest.raises(ArgumentError, match=rf"{re.escape(str(path))}:3: .*{re.escape(cause)}"):
         read_workload(path, 1)
+
+
+@pytest.mark.parametrize(
+    "line", ["matmul m=4, n=6, k=5, bias=col", "matmul a=4x5 b=5x6 bias=col", "matmul a=4x5 n=6 bias=col"]
+)
+def test_a_matmul_may_be_written_in_several_ways(path, line):
+    path.write_text(line)
+    assert read_workload(path, 1)[0].op.text == "matmul m=4 n=6 k=5 bias=col"
 
 
 def test_an_error_keeps_its_class(path):

@@ -32,7 +32,9 @@ class Selection:
     batch: Annotated[int | None, Option(min=1, help=_BATCH)] = None
     benchdnn: Annotated[tuple[str, str] | None, Option(metavar="DRIVER FILE", help=_BENCHDNN)] = None
     passes: Annotated[list[str] | None, Option("--pass", help=_PASS)] = None
-    dtype: Annotated[str | None, Option(help="With --benchdnn: f32 (the default), f16 or bf16.")] = None
+    dtype: Annotated[
+        str | None, Option(help="With --benchdnn: f32 (the default), f16 or bf16; u8 or s8 for forward products.")
+    ] = None
     layout: Annotated[str | None, Option(help=_LAYOUT)] = None
     max_batch: Annotated[int | None, Option(min=1, help="With --benchdnn: lower larger batches to this.")] = None
     op: Annotated[list[str] | None, Option(help="Keep only the problems of this op.")] = None
@@ -53,7 +55,7 @@ class Selection:
 
     def _benchdnn_entries(self) -> list[Entry]:
         options: dict[str, Any] = {
-            "passes": self.passes,
+            "passes": [name.strip() for names in self.passes or () for name in names.split(",")],
             "dtype": self.dtype and str(as_dtype(self.dtype)),
             "layout": self.layout,
             "max_batch": self.max_batch,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from kgen.errors import ShapeError
+from kgen.errors import RangeError, ShapeError
 from kgen.ir.dtype import DType
 from kgen.ir.index import Size, upper
 from kgen.ir.interpret import HostArray
@@ -26,6 +26,11 @@ class LookingUp(Indexed):
     @abstractmethod
     def extent(self) -> Size:
         """That of the axis which `index` points into."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.extent == 0 and self.index.size != 0:
+            raise RangeError(f"{self.name}: index points into an empty axis, and nothing fits 0 <= index < 0")
 
     def index_ranges(self) -> dict[str, IndexRange]:
         return {"index": IndexRange(upper(self.extent))}

@@ -112,10 +112,14 @@ class Matmul(ForwardProduct):
     def expand(cls, pairs: dict[str, str]) -> dict[str, str]:
         pairs = dict(pairs)
         _check_number(pairs.pop("alpha", "1"))
-        sizes: dict[str, str] = {key: pairs.pop(key) for key in ("m", "n", "k") if key in pairs}
+        stated: dict[str, str] = {key: pairs.pop(key) for key in ("m", "n", "k") if key in pairs}
+        sizes = dict(stated)
         batch = [pairs.pop("batch")] if "batch" in pairs else []
         for size in sizes.values():
             parse_extent(size)
+        own_shapes = {name: _own_shape(pairs.get(name, "")) for name in "ab"}
+        if batch and all(own_shapes.values()):
+            raise ArgumentError(f"batch={batch[0]} has no effect, as a and b have their own shapes; put it in those")
 
         def shape(*keys: str) -> list[str]:
             if missing := [key for key in keys if key not in sizes]:
@@ -123,17 +127,23 @@ class Matmul(ForwardProduct):
             return [sizes[key] for key in keys]
 
         for name, keys in (("a", "mk"), ("b", "kn")):
-            parts = pairs[name].split(":") if name in pairs else []
-            own = next((part for part in parts if part[:1].isdigit() or part[:1] == "?"), None)
-            if own is None:
-                pairs[name] = ":".join(["x".join(batch + shape(*keys)), *parts])
-            elif any(sizes.get(key, size) != size for key, size in zip(keys[::-1], own.split("x")[::-1], strict=False)):
-                raise ShapeError(f"{name}={own} disagrees with {' '.join(f'{k}={v}' for k, v in sizes.items())}")
+            for key, size in zip(keys[::-1], own_shapes[name].split("x")[::-1], strict=False):
+                if size and stated.get(key, size) != size:
+                    raise ShapeError(f"{name}={own_shapes[name]} disagrees with {key}={stated[key]}; keep one")
+                if size:
+                    sizes.setdefault(key, size)
+        for name, keys in (("a", "mk"), ("b", "kn")):
+            if not own_shapes[name]:
+                pairs[name] = ":".join(filter(None, ["x".join(batch + shape(*keys)), pairs.get(name)]))
         words = {"col": lambda: shape("n")[0], "row": lambda: f"{shape('m')[0]}x1"}
         for name in ("bias", "scale"):
             if (given := pairs.pop(name, "none")) != "none":
                 pairs[name] = ":".join(words[part]() if part in words else part for part in given.split(":"))
         return pairs
+
+
+def _own_shape(tensor: str) -> str:
+    return next((part for part in tensor.split(":") if part[:1].isdigit() or part[:1] == "?"), "")
 
 
 def _check_number(alpha: str) -> None:

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from string import ascii_lowercase
 from typing import NamedTuple, TypeAlias
 
 from kgen.errors import ArgumentError, unknown
@@ -41,7 +42,22 @@ class Reading:
     def images(self, sizes: dict[str, int], channels: str, image: Iterable[int]) -> str:
         """A tensor of activations. Without spatial axes there is only one layout."""
         shape = [self.batch_for(sizes.get("mb", _DEFAULT_BATCH)), _required(sizes, channels), *image]
-        return _shape(shape) + (f":{self.layout}" if len(shape) > 2 else "")
+        return _shape(shape) + (f":{self.tag(len(shape))}" if len(shape) > 2 else "")
+
+    def tag(self, rank: int) -> str:
+        """The layout for this many axes, as a file may mix 1-D to 3-D. benchdnn's `x` is all axes after the second."""
+        if match := re.fullmatch(r"(nc?)d?h?w(c?(?:[0-9]+[nc])*)", tag := self.layout.lower()):
+            return match[1] + "dhw"[5 - rank :] + match[2]
+        return tag.replace("x", ascii_lowercase[2:rank]) if re.fullmatch("[abx0-9]+", tag) else tag
+
+    def operands(self, weights: str, features: int) -> str:
+        """A forward product's `w` and `bias`."""
+        return f"w={weights}{self.weight_type} bias={features}{':f32' * bool(self.weight_type)}"
+
+    @property
+    def weight_type(self) -> str:
+        """Bytes are multiplied by int8."""
+        return ":s8" if self.dtype in ("u8", "s8") else ""
 
 
 def _conv(descriptor: str, reading: Reading) -> Texts:
@@ -53,7 +69,7 @@ def _conv(descriptor: str, reading: Reading) -> Texts:
     w = _shape([sizes["oc"], sizes["ic"] // groups, *(axis.kernel for axis in axes)])
     rest = f"{_geometry(axes)} groups={groups}"
     return {
-        "forward": [f"conv x={x} w={w} bias={sizes['oc']} out={y} {rest}"],
+        "forward": [f"conv x={x} {reading.operands(w, sizes['oc'])} out={y} {rest}"],
         "backward_data": [f"conv_backward_data dy={y} w={w} image={_per_axis(a.input for a in axes)} dx={x} {rest}"],
         "backward_weights": [f"conv_backward_weights x={x} dy={y} window={_per_axis(a.kernel for a in axes)} {rest}"],
     }
@@ -65,7 +81,7 @@ def _inner_product(descriptor: str, reading: Reading) -> Texts:
     x, y = reading.images(sizes, "ic", image), reading.images(sizes, "oc", ())
     w = _shape([sizes["oc"], sizes["ic"], *image])
     return {
-        "forward": [f"inner_product x={x} w={w} bias={sizes['oc']}"],
+        "forward": [f"inner_product x={x} {reading.operands(w, sizes['oc'])}"],
         "backward_data": [f"inner_product_backward_data dy={y} w={w} dx={x}"],
         "backward_weights": [f"inner_product_backward_weights x={x} dy={y}"],
     }
@@ -102,7 +118,7 @@ def _matmul(descriptor: str, reading: Reading) -> Texts:
     if len(a) == len(b) > 2:
         whole = max(a[0], b[0])
         a[0], b[0] = (reading.batch_for(whole) if size == whole else size for size in (a[0], b[0]))
-    return {"forward": [f"matmul a={_shape(a)} b={_shape(b)}:{reading.layout}"]}
+    return {"forward": [f"matmul a={_shape(a)} b={_shape(b)}:{reading.tag(len(b))}{reading.weight_type}"]}
 
 
 def _sizes(descriptor: str, keys: Sequence[str]) -> dict[str, int]:

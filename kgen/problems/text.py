@@ -17,7 +17,8 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 def parse_problem(text: str) -> Op:
     """The op for text such as `matmul m=512 n=256 k=128 b=transposed`, in any letter case."""
     check_length(text)
-    name, *words = re.sub(r"\s*([=,:])\s*", r"\1", text.lower()).split() or [""]
+    tight = re.sub(r"\s*([=,:])\s*", r"\1", text.lower())
+    name, *words = re.sub(r",(?=\w+=)", " ", tight).split() or [""]
     if name not in catalog():
         raise ArgumentError(unknown("op", name, catalog()))
     try:
