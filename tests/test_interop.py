@@ -41,6 +41,39 @@ def test_what_is_no_view_is_refused():
         kgen.asarray(ones(1, 3, 2, 2), "nChw8c")[0]
 
 
+@pytest.mark.parametrize("items", [slice(1, 3), slice(-1, None), slice(9, None)], ids=str)
+def test_part_of_a_blocked_batch_is_a_view(items):
+    data = whole(4, 11, 2, 3)
+    array = kgen.asarray(data, "nChw8c")
+    kgen.relu(array[items], out=array[items])
+    data[items] = np.maximum(data[items], 0)
+    assert_same(array, data)
+
+
+@pytest.mark.parametrize("layout", ["OIhw8i8o", "Bacd8b"])
+def test_a_first_axis_that_is_not_outermost_has_no_blocked_slices(layout):
+    with pytest.raises(kgen.ArgumentError, match="interleaves the first axis"):
+        kgen.asarray(ones(16, 16, 2, 2), layout)[:8]
+
+
+def test_a_broadcast_of_a_strided_array_stays_a_broadcast():
+    data = np.broadcast_to(whole(12)[::-2], (5, 6))
+    assert kgen.asarray(data).strides == (0, 1)
+    assert_same(kgen.negative(data), -data)
+
+
+def test_an_array_of_one_element_converts_and_formats_as_a_number():
+    array = kgen.asarray(np.array([2.5], "f4"))
+    assert (int(array), f"{array:.2f}", f"{array}") == (2, "2.50", repr(array))
+
+
+def test_equality_is_refused_where_python_would_compare_identities():
+    array = kgen.asarray(np.zeros(1, "f4"))
+    for comparison in (lambda: array == 0, lambda: array != 0):
+        with pytest.raises(kgen.DTypeError, match=r"use kgen\.equal"):
+            comparison()
+
+
 def test_an_index_out_of_range_is_an_index_error_so_rows_iterate():
     array = kgen.asarray(whole(4, 6))
     with pytest.raises(IndexError) as refusal:

@@ -66,6 +66,8 @@ def test_matmul_refuses(changes, error, words):
         ({"stride": 1.5}, kgen.ArgumentError, r"stride.*1\.5"),
         ({"stride": (1, 1, 1)}, kgen.ArgumentError, r"stride=1,1,1 needs 2"),
         ({"padding": "wrap"}, kgen.ArgumentError, r"padding.*wrap"),
+        ({"dilation": 2**70}, kgen.ArgumentError, r"dilation is \d+; the limit"),
+        ({"x": X[:, :, 0], "w": W[:, :, 0], "padding": (1, 2)}, kgen.ArgumentError, r"as in \[\(1, 2\)\]"),
         ({"dilation": None}, kgen.ArgumentError, r"dilation.*None"),
     ]
 )
@@ -78,12 +80,24 @@ def test_conv_refuses(changes, error, words):
     [
         ({"x": np.ones(3)}, kgen.DTypeError, r"float64.*float32"),
         ({"x": [[1], [2, 3]]}, kgen.DTypeError, r"list"),
+        ({"x": np.ma.masked_array(A)}, kgen.DTypeError, r"mask would be lost"),
         ({"layout": "nhwc"}, kgen.ArgumentError, r"'nhwc' for 2 axes"),
     ]
 )
 def test_asarray_refuses(changes, error, words):
     with pytest.raises(error, match=words):
         kgen.asarray(**{"x": A, **changes})
+
+
+def test_a_numpy_scalar_cannot_take_a_dot_product():
+    with pytest.raises(kgen.Error, match="out"):
+        kgen.matmul(ones(3), ones(3), out=np.float32(0))
+
+
+@pytest.mark.parametrize("call", [kgen.relu, lambda x: kgen.concat([x, x])], ids=["relu", "concat"])
+def test_a_huge_broadcast_is_refused_before_any_copy(call):
+    with pytest.raises(kgen.DeviceError, match="over the limit"):
+        call(np.broadcast_to(ones(12)[::2], (2**40, 6)))
 
 
 def test_a_family_that_the_device_lacks_is_refused_with_the_others(monkeypatch):

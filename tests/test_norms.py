@@ -96,6 +96,13 @@ def test_layer_norm_and_its_gradients_match_pytorch():
         assert_close(mine, theirs)
 
 
+def test_layer_norms_gradient_survives_large_means_in_x_and_dy():
+    x, dy = noise(4, 1000) + 1e4, noise(1000, 4).T + 100
+    leaf = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    torch.layer_norm(leaf, [1000]).backward(torch.tensor(dy))
+    np.testing.assert_allclose(kgen.layer_norm_backward(dy, x)[0], leaf.grad.numpy(), atol=1e-3)
+
+
 def test_a_fused_residual_add_can_update_the_residual_in_place():
     x, residual, dsummed = noise(3, 4, 33)
     total = x + residual
@@ -134,7 +141,9 @@ def test_a_slice_of_rows_is_normalised_in_place_in_a_larger_buffer():
         (lambda x: kgen.batch_norm(x, mean=x[0]), "pass both"),
         (lambda x: kgen.batch_norm(x, running_mean=x[0]), "pass both"),
         (lambda x: kgen.batch_norm(x, residual=x[:1]), "shape of x"),
-        (lambda x: kgen.batch_norm(x, eps=-1), "zero or more"),
+        (lambda x: kgen.batch_norm(x, eps=-1), "eps=-1 must be at least 0"),
+        (lambda x: kgen.batch_norm(x, momentum=90), "momentum=90 must be from 0 to 1"),
+        (lambda x: kgen.sum(x, keepdims="no"), "keepdims is a str; pass True or False"),
         (lambda x: kgen.batch_norm_backward(x, x, x[0], x[0], activation="relu"), "forward result y"),
         (lambda x: kgen.rms_norm(x, ones(4)), "last axis"),
         (lambda x: kgen.rms_norm(x[0, 0]), "has an axis"),

@@ -70,6 +70,7 @@ X = ones(2, 3, 4, 4)
     [
         (lambda: kgen.max_pool(X[0, 0], 2), "3 to 5 axes"),
         (lambda: kgen.max_pool(X, 5), r"spans \(5, 5\) but the padded input is only \(4, 4\)"),
+        (lambda: kgen.max_pool(X, 2**20, padding=2**19), "larger than the image .* over the limit"),
         (lambda: kgen.max_pool(X, 0), "window is 0"),
         (lambda: kgen.max_pool(X, (2, 2, 2)), "needs 2 entries"),
         (lambda: kgen.max_pool(X[..., :0], None), "at least 1"),

@@ -35,9 +35,11 @@ def asarray(x: Any, layout: str | None = None, device: DeviceChoice = None, *, q
         if is_there:
             reordered: Array = reorder(x, layout, queue=queue)
             return reordered
+    if isinstance(x, np.ma.MaskedArray):
+        raise DTypeError("asarray: x is a MaskedArray, whose mask would be lost; pass x.filled(0)")
     try:
         data = host.compact(np.asarray(x))
-    except ValueError as error:
+    except (RuntimeError, TypeError, ValueError) as error:
         raise DTypeError(f"asarray: NumPy can't make an array of this {type(x).__name__}: {error}") from None
     tensor = host.describe(data.dtype, data.shape, data.strides)
     if layout is None:

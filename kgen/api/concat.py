@@ -5,6 +5,8 @@ from itertools import accumulate, pairwise
 from numbers import Integral
 from typing import Any, Unpack
 
+import numpy as np
+
 from kgen.api.dispatch import Options, call, whole_number
 from kgen.api.operands import Operands
 from kgen.errors import ArgumentError, DTypeError, ShapeError
@@ -28,6 +30,7 @@ def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None, **options: 
     parts = [operands.tensors[name] for name in given]
     axis = _axis("concat", axis, parts[0].shape)
     results = {"out": _joined(parts, axis, operands.tensors.get("out"))}
+    operands.stream.require_room(int(results["out"].bytes))
     for name in operands.overwritten(results):
         operands.set_aside(name)
     operands.send(results, given)
@@ -42,6 +45,7 @@ def concat_backward(dy: Any, sizes: Sequence[int], axis: int = 0) -> tuple[Any, 
     if not hasattr(dy, "shape"):
         raise DTypeError(f"concat_backward: dy is a {type(dy).__name__}; pass an array")
     axis = _axis("concat_backward", axis, dy.shape)
+    sizes = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
     is_whole = isinstance(sizes, Sequence) and all(isinstance(size, Integral) and size >= 0 for size in sizes)
     if not is_whole or sum(sizes) != dy.shape[axis]:
         raise ShapeError(

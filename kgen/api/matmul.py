@@ -41,7 +41,7 @@ def matmul(
         return call_forward(Matmul, {"a": a, "b": b, "bias": bias}, scale, dtype, out, attributes, options, scalars)
 
     def with_both_axes(array: Any) -> Any:
-        if not hasattr(array, "ndim"):
+        if not hasattr(array, "ndim") or isinstance(array, np.generic):  # indexing a NumPy scalar would copy it
             return array
         array = array[..., None] if b_is_vector else array
         return array[..., None, :] if a_is_vector and array.ndim else array

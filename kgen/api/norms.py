@@ -2,7 +2,8 @@
 
 from typing import Any, Unpack
 
-from kgen.api.dispatch import Options, call, number
+from kgen.api.dispatch import Options, call, named_outputs, number_within
+from kgen.api.flags import flag
 from kgen.errors import ArgumentError
 from kgen.ir.op import Op
 from kgen.ops.batch_norm import BatchNorm, BatchNormBackward
@@ -36,8 +37,8 @@ def batch_norm(
         raise ArgumentError("batch_norm: only one of running_mean and running_variance is given; pass both or neither")
     inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance, "residual": residual}
     inputs |= {"running_mean": running_mean, "running_variance": running_variance}
-    outputs = _outputs(BatchNorm, ["out", "batch_mean", "batch_variance"] if mean is None else ["out"], out)
-    scalars = {"eps": _eps(BatchNorm, eps), "momentum": number("batch_norm", "momentum", momentum)}
+    outputs = named_outputs("batch_norm", ["out", "batch_mean", "batch_variance"] if mean is None else ["out"], out)
+    scalars = {"eps": _eps(BatchNorm, eps), "momentum": number_within("batch_norm", "momentum", momentum, 0, 1)}
     attributes = {"activation": activation, "running": running_mean is not None}
     y, *statistics = call(BatchNorm, inputs, outputs, attributes, scalars, options)
     mean, variance = statistics or (mean, variance)
@@ -63,11 +64,13 @@ def batch_norm_backward(
 
     `training` says that the statistics are x's own. For `activation="relu"` pass the forward result as `y`.
     """
-    if not isinstance(residual, bool):
-        raise ArgumentError("batch_norm_backward: residual says whether the forward pass had one; pass True or False")
+    training, residual = (
+        flag("batch_norm_backward", "training", training),
+        flag("batch_norm_backward", "residual", residual),
+    )
     inputs = {"dy": dy, "x": x, "mean": mean, "variance": variance, "scale": scale, "y": y}
-    outputs = _outputs(BatchNormBackward, ["dx", "dscale", "dshift", *["dresidual"] * residual], out)
-    attributes = {"training": bool(training), "activation": activation, "residual": residual}
+    outputs = named_outputs("batch_norm_backward", ["dx", "dscale", "dshift", *["dresidual"] * residual], out)
+    attributes = {"training": training, "activation": activation, "residual": residual}
     return tuple(call(BatchNormBackward, inputs, outputs, attributes, {"eps": _eps(BatchNormBackward, eps)}, options))
 
 
@@ -137,19 +140,8 @@ def _forward(op: type[Op], inputs: dict[str, Any], eps: float, out: Any, options
 def _run(
     op: type[Op], inputs: dict[str, Any], names: list[str], eps: float, out: Any, options: Options
 ) -> tuple[Any, ...]:
-    return tuple(call(op, inputs, _outputs(op, names, out), {}, {"eps": _eps(op, eps)}, options))
-
-
-def _outputs(op: type[Op], names: list[str], out: Any) -> dict[str, Any]:
-    """`out` is the first result's array, or a tuple with an array or None for each result."""
-    if not isinstance(out, tuple):
-        return {**dict.fromkeys(names), names[0]: out}
-    if len(out) != len(names):
-        raise ArgumentError(f"{op.name}: out has {len(out)} entries; pass one array or None for each of {names}")
-    return dict(zip(names, out, strict=True))
+    return tuple(call(op, inputs, named_outputs(op.name, names, out), {}, {"eps": _eps(op, eps)}, options))
 
 
 def _eps(op: type[Op], given: Any) -> float:
-    if not (eps := number(op.name, "eps", given)) >= 0:
-        raise ArgumentError(f"{op.name}: eps={given} must be zero or more")
-    return eps
+    return number_within(op.name, "eps", given, 0)

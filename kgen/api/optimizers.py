@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from kgen.api.dispatch import Options, call, number_within, whole_number
+from kgen.api.flags import flag
 from kgen.errors import ArgumentError
 from kgen.ops.optimizers import Adam, Sgd, adam_scalars
 
@@ -29,7 +30,7 @@ def sgd_update(
     }
     if momentum and velocity is None:
         raise ArgumentError(f"sgd: momentum={momentum} needs a velocity array; start it as zeros of param's shape")
-    attributes = {"momentum": velocity is not None, "nesterov": bool(nesterov)}
+    attributes = {"momentum": velocity is not None, "nesterov": flag("sgd", "nesterov", nesterov)}
     return call(Sgd, {"grad": grad}, {"param": param, "velocity": velocity}, attributes, scalars, options)[0]
 
 
@@ -60,6 +61,6 @@ def adam_update(
         number_within("adam", "lr", lr, 0),
         rates,
         number_within("adam", "eps", eps, 0),
-        *((0.0, decay) if decoupled else (decay, 0.0)),
+        *((0.0, decay) if flag("adam", "decoupled", decoupled) else (decay, 0.0)),
     )
     return call(Adam, {"grad": grad}, {"param": param, "mean": mean, "square": square}, {}, scalars, options)[0]

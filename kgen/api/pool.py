@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from kgen.api.dispatch import Options, call
+from kgen.api.flags import flag
 from kgen.api.products import call_gradient, shaped
 from kgen.ops.pool_average import AvgPool, AvgPoolBackward
 from kgen.ops.pool_max import MaxPool, MaxPoolBackward
@@ -25,9 +26,8 @@ def max_pool(
 
     A `window` of None is the whole image, and the stride defaults to the window.
     """
-    return call(MaxPool, {"x": x}, {"out": out}, {"window": window, "stride": stride, "padding": padding}, {}, options)[
-        0
-    ]
+    attributes = {"window": window, "stride": stride, "padding": padding}
+    return call(MaxPool, {"x": x}, {"out": out}, attributes, {}, options)[0]
 
 
 def max_pool_backward(
@@ -57,7 +57,8 @@ def avg_pool(
     **options: Unpack[Options],
 ) -> Any:
     """The mean under each window, placed as in `max_pool`. With `count_include_pad`, padding counts as zeros."""
-    attributes = {"window": window, "stride": stride, "padding": padding, "count_include_pad": bool(count_include_pad)}
+    counts = flag("avg_pool", "count_include_pad", count_include_pad)
+    attributes = {"window": window, "stride": stride, "padding": padding, "count_include_pad": counts}
     return call(AvgPool, {"x": x}, {"out": out}, attributes, {}, options)[0]
 
 
@@ -75,5 +76,6 @@ def avg_pool_backward(
 ) -> Any:
     """The gradient of `avg_pool`'s x, laid out like `dy`."""
     attributes = shaped(AvgPoolBackward, "x_shape", x_shape, "image")
-    attributes.update(window=window, stride=stride, padding=padding, count_include_pad=bool(count_include_pad))
+    counts = flag("avg_pool_backward", "count_include_pad", count_include_pad)
+    attributes.update(window=window, stride=stride, padding=padding, count_include_pad=counts)
     return call_gradient(AvgPoolBackward, {"dy": dy}, accumulate, {"dx": out}, attributes, options)[0]

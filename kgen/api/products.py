@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from kgen.api.dispatch import Options, call, named_outputs, number
-from kgen.errors import ArgumentError, DTypeError, ShapeError
+from kgen.api.flags import flag
+from kgen.errors import ArgumentError, ShapeError
 from kgen.ir.dtype import as_dtype
 from kgen.ir.op import Op
 from kgen.ops.wish import Wish
@@ -40,9 +41,10 @@ def call_gradient(
     attributes: Mapping[str, Any],
     options: Options,
 ) -> list[Any]:
+    accumulate = flag(op_type.name, "accumulate", accumulate)
     if accumulate and (missing := [name for name, array in outputs.items() if array is None]):
         raise ArgumentError(f"{op_type.name}: accumulate=True adds to the old {missing[0]}; pass it in out=")
-    return call(op_type, inputs, outputs, {**attributes, "accumulate": bool(accumulate)}, {}, options)
+    return call(op_type, inputs, outputs, {**attributes, "accumulate": accumulate}, {}, options)
 
 
 def call_weights_gradient(
@@ -55,16 +57,11 @@ def call_weights_gradient(
     attributes: Mapping[str, Any],
     options: Options,
 ) -> tuple[Any, Any]:
-    if not isinstance(bias, int | np.bool_):
-        raise DTypeError(
-            f"{op_type.name}: bias is a {type(bias).__name__}; pass True or False, for whether to sum dbias"
-        )
+    bias = flag(op_type.name, "bias", bias)
     outputs = named_outputs(op_type.name, ("dw", "dbias"), out)
     if not bias and outputs["dbias"] is None:
         del outputs["dbias"]
-    results = call_gradient(
-        op_type, {"x": x, "dy": dy}, accumulate, outputs, {**attributes, "bias": bool(bias)}, options
-    )
+    results = call_gradient(op_type, {"x": x, "dy": dy}, accumulate, outputs, {**attributes, "bias": bias}, options)
     return results[0], results[1] if bias else None
 
 

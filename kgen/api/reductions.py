@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Unpack
 
 from kgen.api.dispatch import Options, call
+from kgen.api.flags import flag
 from kgen.ops.reduction import Reduce, ReduceBackward
 from kgen.ops.rows import AxisChoice
 
@@ -98,13 +99,12 @@ def min_backward(
 
 
 def _reduce(kind: str, x: Any, axis: AxisChoice, keepdims: bool, out: Any, options: Options) -> Any:
-    return call(Reduce, {"x": x}, {"out": out}, {"kind": kind, "axis": axis, "keepdims": bool(keepdims)}, {}, options)[
-        0
-    ]
+    attributes = {"kind": kind, "axis": axis, "keepdims": flag(kind, "keepdims", keepdims)}
+    return call(Reduce, {"x": x}, {"out": out}, attributes, {}, options)[0]
 
 
 def _spread(
     kind: str, dy: Any, x: Any, x_shape: Sequence[int], axis: AxisChoice, keepdims: bool, out: Any, options: Options
 ) -> Any:
-    attributes = {"kind": kind, "axis": axis, "keepdims": bool(keepdims), "x_shape": x_shape}
+    attributes = {"kind": kind, "axis": axis, "keepdims": flag(kind, "keepdims", keepdims), "x_shape": x_shape}
     return call(ReduceBackward, {"dy": dy, "x": x}, {"dx": out}, attributes, {}, options)[0]

@@ -65,7 +65,10 @@ def _verdicts(stage: "StagePlanner", chosen: str, origin: str) -> dict[str, str]
     for name, family in stage.families.items():
         if name != chosen:
             priorities = f"priority {family.priority} against {stage.families[chosen].priority}"
-            reasons = {"default": f"is expected to be slower ({priorities})", "pinned": "was not the one pinned"}
+            reasons = {
+                "default": f"is expected to be slower ({priorities})",
+                "pinned": "fits the pinned settings less well",
+            }
             verdicts[name] = f"can run it, but {reasons.get(origin, 'did not win the tuning')}"
     return verdicts | {name: f"declines: {reason}" for name, reason in stage.declined.items()}
 

@@ -21,6 +21,7 @@ from kgen.ops.window import Padding, PerAxis, Window, laid_out_like, per_axis, r
 from kgen.ops.wish import GrantsWishes
 
 Share: TypeAlias = Callable[[Point, Sequence[Size], Index], Value]
+_MOST_PADDED_TAPS = 2**20  # a kernel visits every tap, even in the padding
 
 
 class Pool(GrantsWishes):
@@ -50,6 +51,11 @@ class Pool(GrantsWishes):
         require_dtype(self.name, FLOATS, images)
         require_images(self.name, images)
         sliding, shape = self.sliding, self.x_shape
+        if self.taps > max(math.prod(map(upper, shape[2:])), _MOST_PADDED_TAPS):
+            raise ShapeError(
+                f"{self.name}: the window {sliding.size} is larger than the image {shape[2:]}, and over the limit of "
+                f"{_MOST_PADDED_TAPS} elements for such a window; use a smaller window and less padding"
+            )
         self.settle("window", shortest(sliding.size))
         self.settle("stride", None if sliding.stride == sliding.size else shortest(sliding.stride))
         self.settle("padding", shortest(sliding.padding))

@@ -109,7 +109,7 @@ class _Backward(_RowNorm):
             if self.centres:
                 total, total_pull = row.sums(x, pull)
                 centred, own_pull = x - total / count, pull - total_pull / count
-            squares, overlap = row.sums(centred * centred, centred * pull)
+            squares, overlap = row.sums(centred * centred, centred * own_pull)
             gain = self._gain(squares)
             dx = (own_pull - centred * (overlap / count * gain * gain)) * gain
             return [

@@ -20,6 +20,7 @@ from kgen.ir.tensor import Tensor
 PerAxis: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = int | Sequence[int | Sequence[int]]
 _CHANNEL_BLOCKS = (16, 8, 4, 32)
+_LARGEST = 2**31 - 1  # a stride, padding, dilation or side
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,8 @@ def is_channels_last(images: Tensor) -> bool:
 def _entries(op: str, name: str, given: Any, count: int) -> tuple[Any, ...]:
     entries = tuple(given) if isinstance(given, tuple | list) else (given,)
     if len(entries) not in (1, count):
-        form = "an int or a (begin, end) pair for each axis" if name == "padding" else "one int for each axis"
+        form = "an int or a (begin, end) pair" if name == "padding" else "one int"
+        form += " for each axis, as in [(1, 2)]" if name == "padding" and count == 1 else " for each axis"
         raise ArgumentError(f"{op}: {name}={spell_attribute(entries)} needs {count} entries; pass one int, or {form}")
     return entries * (count // len(entries))
 
@@ -142,4 +144,6 @@ def _integers(op: str, name: str, entries: tuple[Any, ...], least: int | None) -
     for entry in entries:
         if not isinstance(entry, Integral) or (least is not None and int(entry) < least):
             raise ArgumentError(f"{op}: {name} is {entry!r}; pass a whole number{bound}")
+        if abs(int(entry)) > _LARGEST:
+            raise ArgumentError(f"{op}: {name} is {entry}; the limit is {_LARGEST}")
     return tuple(map(int, entries))

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from kgen.errors import ArgumentError, DTypeError, RangeError, ShapeError
 from kgen.ir.interpret import HostArray
-from kgen.ir.layout import Layout
+from kgen.ir.layout import Digit, Layout
 from kgen.ir.notation import spell_layout
 from kgen.ir.tensor import ALIGNMENT, Tensor
 from kgen.runtime import host
@@ -84,7 +84,9 @@ class Array:
     @property
     def strides(self) -> tuple[int, ...]:
         if self.tensor.layout.strides is None:
-            raise ArgumentError(f"an array in the blocked layout {self.layout} has no strides; make it plain first")
+            raise ArgumentError(
+                f"an array in the blocked layout {self.layout} has no strides; use kgen.reorder(x, 'plain') first"
+            )
         return tuple(map(int, self.tensor.layout.strides))
 
     @property
@@ -156,7 +158,21 @@ class Array:
             p is None or p is ... or (isinstance(p, Integral | slice) and not isinstance(p, bool)) for p in parts
         ):
             raise DTypeError(f"a kgen.Array takes integers, slices, None and ... as indices, not {key!r}")
+        if isinstance(key, slice) and key.step in (None, 1) and self.tensor.layout.strides is None:
+            return self._blocked_items(key)
         return self._viewed_like(lambda model: model[parts if ... in parts else (*parts, ...)])
+
+    def _blocked_items(self, items: slice) -> Array:
+        """Part of a blocked batch is in the same layout, if its items lie one after another."""
+        layout, (first, *others) = self.tensor.layout, self.tensor.layout.digits
+        stride, left = divmod(int(layout.span), len(self))
+        if left or first not in ((), ((len(self), stride),)):
+            raise ArgumentError(
+                f"the blocked layout {self.layout} interleaves the first axis; use kgen.reorder(x, 'plain') first"
+            )
+        kept = range(len(self))[items]
+        part = Layout.of((len(kept), *self.shape[1:]), [[Digit(len(kept), stride)], *others])
+        return self.view(part, kept.start * stride)
 
     def transpose(self, *axes: Any) -> Array:
         return self._viewed_like(lambda model: model.transpose(*axes))
@@ -189,6 +205,18 @@ class Array:
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __eq__(self, other: object) -> bool:
+        """Python's own answer, by identity, would pass for a comparison of the elements."""
+        raise DTypeError("a kgen.Array has no == or !=; use kgen.equal(a, b), or compare a.numpy()")
+
+    __hash__ = object.__hash__
 
     def __len__(self) -> int:
         if not self.ndim:

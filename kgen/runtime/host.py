@@ -22,14 +22,18 @@ def describe(dtype: Any, shape: tuple[int, ...], byte_strides: tuple[int, ...], 
 
 
 def compact(array: HostArray) -> HostArray:
-    """The array itself if its elements fill a block of memory from the first on, else such a copy in the same order."""
-    if array.flags.aligned and array.dtype.isnative:
-        if array.flags.forc:
-            return array
-        core = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
-        if core.transpose(np.argsort(core.strides)[::-1]).flags.c_contiguous:
-            return array
-    return np.array(array, array.dtype.newbyteorder("="), order="K")
+    """The array itself if its elements fill a block of memory from the first on, else such a copy in the same order.
+
+    A broadcast stays one.
+    """
+    is_readable = array.flags.aligned and array.dtype.isnative
+    if is_readable and array.flags.forc:
+        return array
+    core = array[(..., *(slice(None) if stride else slice(1) for stride in array.strides))]
+    if is_readable and core.transpose(np.argsort(core.strides)[::-1]).flags.c_contiguous:
+        return array
+    copy = np.array(core, array.dtype.newbyteorder("="), order="K")
+    return copy if copy.shape == array.shape else np.broadcast_to(copy, array.shape)
 
 
 def span_of(array: HostArray, tensor: Tensor) -> HostArray:
