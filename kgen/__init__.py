@@ -15,6 +15,8 @@ from kgen.errors import ConfigError as ConfigError
 from kgen.errors import DeviceError as DeviceError
 from kgen.errors import DTypeError as DTypeError
 from kgen.errors import Error as Error
+from kgen.errors import LaunchError as LaunchError
+from kgen.errors import OutOfMemoryError as OutOfMemoryError
 from kgen.errors import RangeError as RangeError
 from kgen.errors import ShapeError as ShapeError
 

@@ -36,6 +36,14 @@ class BuildError(DeviceError):
     """The driver failed to build a kernel."""
 
 
+class LaunchError(DeviceError):
+    """The driver refused to launch a kernel."""
+
+
+class OutOfMemoryError(DeviceError, MemoryError):
+    """The device or the host has no room."""
+
+
 class CheckError(Error):
     """A kernel's result differs from the reference."""
 

@@ -65,7 +65,8 @@ class Section:
 WINNERS = Section("winners", f"winners/v{FORMAT}", ".json")
 BINARIES = Section("binaries", "binaries", ".clbin")
 FAILED_SOURCES = Section("failed sources", "failed", ".cl")
-SECTIONS = (WINNERS, BINARIES, FAILED_SOURCES)
+SEARCHES = Section("searches", "searches", ".json")
+SECTIONS = (WINNERS, SEARCHES, BINARIES, FAILED_SOURCES)
 
 
 def statuses(paths: Iterable[Path]) -> Iterator[tuple[Path, os.stat_result]]:

@@ -21,7 +21,7 @@ def worked_ahead(
     """For each op, a function that gives its `work` or raises. With `quiet`, no work runs between two of them."""
 
     def guarded(op: Op) -> Result:
-        require_room(op, stream)
+        require_room(op, stream.device)
         return work(op)
 
     if stream.device.is_cpu:  # its cores are the ones being timed

@@ -80,8 +80,13 @@ class Bar:
             self._progress.stop()
 
     def begin(self, problem: object) -> None:
+        """The problems before this one are complete."""
+        self._progress.update(self._task, completed=self._started)
+        self.announce(problem)
+
+    def announce(self, problem: object) -> None:
         description = f"{self._verb} {self._started + 1}/{self._problems}: {problem}"
-        self._progress.update(self._task, completed=self._started, description=description, refresh=True)
+        self._progress.update(self._task, description=description, refresh=True)
         self._started += 1
         if self._progress.disable:
             note(description)

@@ -27,13 +27,13 @@ class Run:
             with self.bar:
                 yield
         except KeyboardInterrupt:
-            note(f"interrupted; the {len(self.records)} finished problems are kept")
+            note("interrupted; the results so far are kept")
             self.status = INTERRUPTED
 
     @contextmanager
     def problem(self, entry: Entry) -> Iterator[Record]:
         self.bar.begin(entry.op)
-        record = {"problem": entry.op.text, "op": entry.op.name, "repeat": entry.repeat}
+        record = record_of(entry)
         try:
             yield record
         except Error as error:
@@ -48,6 +48,10 @@ class Run:
 
     def exit(self) -> None:
         raise typer.Exit(self.status)
+
+
+def record_of(entry: Entry) -> Record:
+    return {"problem": entry.op.text, "op": entry.op.name, "repeat": entry.repeat}
 
 
 def label(record: Record) -> str:

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from kgen.cli.options import DeviceOptions, Json
-from kgen.cli.output import duration, print_json, print_table, rate, ratio
-from kgen.cli.run import Record, Run, label
+from kgen.cli.output import complain, duration, print_json, print_table, rate, ratio
+from kgen.cli.run import Record, Run, label, record_of
 from kgen.cli.selection import Selection
-from kgen.errors import ArgumentError
+from kgen.errors import ArgumentError, Error
 from kgen.ir.op import Op
+from kgen.ir.target import Target
 
 if TYPE_CHECKING:
     from kgen.autotune.search import Report
@@ -27,47 +28,82 @@ def tune(
     selection: Selection,
     where: DeviceOptions,
     budget: Annotated[
-        float | None, Option(help="Seconds for the whole run. Every problem still gets one checked config.")
+        float | None, Option(help="Seconds for the whole run. They go to the problems with the most to gain.")
     ] = None,
     candidates: Annotated[int | None, Option(min=1, help="The most configs to try per problem.")] = None,
     retune: Annotated[bool, Option("--retune", help="Search again for problems that have a winner.")] = False,
+    cluster: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A Dask scheduler that has one worker for each device.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Find each problem's fastest config on a device, and store it for later calls."""
-    from kgen.autotune import search
-    from kgen.autotune.choice import choose
-    from kgen.cli.ahead import worked_ahead
-    from kgen.verify.trial import make_cases
-
     if budget is not None and not budget >= 0:
         raise ArgumentError(f"--budget {budget} must be a number of seconds, 0 or more")
-    deadline, candidates = time.monotonic() + (math.inf if budget is None else budget), candidates or search.CANDIDATES
-    stream = where.stream()
-    device = stream.device
-    entries = selection.entries(device.target)
-    stored = {op: None if retune else choose(op, device.target, device.identity).winner for op, _ in entries}
-    pending = [op for op, winner in stored.items() if not winner]
-    upcoming, left = worked_ahead(make_cases, pending, stream), len(pending)
-    run = Run("tuning", len(entries))
-    with run.interruptible():
-        for entry in entries:
-            with run.problem(entry) as record:
-                if winner := stored[entry.op]:
-                    record |= _winner_record(entry.op, winner) | {"searched": False}
-                    continue
-                sharing, left = left, left - 1
-                cases = next(upcoming)()
-                share = max(deadline - time.monotonic(), 0) / sharing
-                advance = partial(run.bar.advance, 1 / candidates)
-                report = search.tune(entry.op, stream, share, candidates, advance, cases)
-                record |= _winner_record(entry.op, report.winner) | _search_record(report)
-    total = {key: _total(run.records, key) for key in ("default_seconds", "seconds")}
+    if cluster is not None and where.no_ptx:
+        raise ArgumentError("--no-ptx doesn't reach a cluster; start its workers with KGEN_PTX=0")
+    deadline = time.monotonic() + (math.inf if budget is None else budget)
+    from kgen.autotune.cluster import Cluster
+    from kgen.autotune.local import LocalRunner
+    from kgen.autotune.search import CANDIDATES
+    from kgen.autotune.suite import tune_suite
+
+    candidates = candidates or CANDIDATES
+    with LocalRunner(where.stream().device) if cluster is None else Cluster(cluster, where.device) as site:
+        if isinstance(site, LocalRunner):
+            sheets = {site.identity: _Sheet(selection, site.target, site.identity, site.driver, retune, deadline)}
+        else:
+            sheets = {name: _Sheet(selection, t, name, None, retune, deadline) for name, t in site.targets.items()}
+        agendas = {identity: sheet.agenda for identity, sheet in sheets.items()}
+        run = Run("tuning", sum(len(agenda.waiting) for agenda in agendas.values()))
+        if isinstance(site, LocalRunner):
+            advance = partial(run.bar.advance, 1 / candidates)
+            outcomes = tune_suite(agendas[site.identity], site, candidates, run.bar.announce, advance)
+        else:
+            outcomes = site.tune(agendas, candidates, run.bar.begin)
+        with run.interruptible():
+            for identity, op, outcome in outcomes:
+                record = sheets[identity].records[op]
+                if isinstance(outcome, Error):
+                    complain(outcome)
+                    run.fail(outcome)
+                    record["error"] = str(outcome)
+                else:
+                    record |= _winner_record(op, outcome.winner) | _search_record(outcome)
+    results = [sheet.result() for sheet in sheets.values()]
     if as_json:
-        print_json({"device": device.identity, "problems": run.records, "total": total})
+        print_json(results[0] if cluster is None else {"devices": results})
     else:
-        print(f"Tuned on {device}")
-        _print_results(run.records, total)
+        for number, result in enumerate(results):
+            print("\n" * bool(number) + f"Tuned on {result['device']}")
+            _print_results(result["problems"], result["total"])
     run.exit()
+
+
+class _Sheet:
+    """One device model's record of each problem, and the agenda of those that need a search."""
+
+    def __init__(
+        self, selection: Selection, target: Target, identity: str, driver: str | None, retune: bool, deadline: float
+    ) -> None:
+        from kgen.autotune.agenda import Agenda, promise
+        from kgen.autotune.choice import choose
+        from kgen.autotune.journal import Journal
+
+        self.identity, self.records, promises = identity, dict[Op, Record](), {}
+        for entry in selection.entries(target):
+            op, choice = entry.op, choose(entry.op, target, identity)
+            self.records[op] = record_of(entry)
+            if choice.winner:
+                self.records[op] |= _winner_record(op, choice.winner) | {"searched": False}
+            if retune or not choice.winner or (driver and Journal(op.text, identity, driver).is_unfinished):
+                promises[op] = promise(op, entry.repeat, choice.origin in ("winner", "shipped"))
+        self.agenda = Agenda(promises, deadline)
+
+    def result(self) -> Record:
+        records = list(self.records.values())
+        total = {key: _total(records, key) for key in ("default_seconds", "seconds")}
+        return {"device": self.identity, "problems": records, "total": total}
 
 
 def _winner_record(op: Op, winner: "Winner") -> Record:
@@ -78,9 +114,13 @@ def _winner_record(op: Op, winner: "Winner") -> Record:
 def _search_record(report: "Report") -> Record:
     return {
         "searched": True,
-        "times": {str(config): report.times[config] for config in sorted(report.times, key=report.times.__getitem__)},
-        "failures": {str(config): reason for config, reason in report.failures.items()},
+        "history": [a.seconds for a in report.attempts],
+        "candidates": [{**vars(a), "config": str(a.config)} for a in report.attempts],
     }
+
+
+def _failures(record: Record) -> list[str]:
+    return [candidate["failure"] for candidate in record.get("candidates", ()) if candidate["failure"]]
 
 
 def _total(records: list[Record], key: str) -> float:
@@ -91,21 +131,25 @@ def _print_results(records: list[Record], total: dict[str, float]) -> None:
     footer = [["Total", *_times(total)]] if len(records) > 1 and total["seconds"] else []
     headers = ("Problem", ">Default", ">Tuned", ">Gain", ">GFLOP/s", "Search", "Config")
     print_table(headers, map(_row, records), footer)
-    reasons = Counter(_reason(text) for record in records for text in record.get("failures", {}).values())
+    reasons = Counter(_reason(text) for record in records for text in _failures(record))
     if reasons:
         print("\nCandidates that failed (--json has each in full):")
         print("\n".join(f"{count:5}  {reason}" for reason, count in reasons.most_common()))
     if any(record.get("searched") is False for record in records):
         print("\nA stored winner is not searched again, and shows its times from then. --retune searches again.")
+    if any("seconds" not in record and "error" not in record for record in records):
+        print("\nRun the command again to go on with the problems that were not reached.")
 
 
 def _row(record: Record) -> list[str]:
     if "error" in record:
         return [label(record), "-", "-", "-", "-", "failed"]
+    if "seconds" not in record:
+        return [label(record), "-", "-", "-", "-", "not reached"]
     search = "stored winner"
     if record["searched"]:
-        failed = len(record["failures"])
-        search = f"{len(record['times']) + failed} tried" + (f", {failed} failed" if failed else "")
+        failed = len(_failures(record))
+        search = f"{len(record['candidates'])} tried" + (f", {failed} failed" if failed else "")
     return [label(record), *_times(record), rate(record["flops"], record["seconds"]), search, record["config"]]
 
 

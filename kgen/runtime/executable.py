@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from kgen.errors import ArgumentError, ConfigError
+from kgen.errors import ArgumentError, ConfigError, LaunchError
 from kgen.ir.interpret import evaluate
 from kgen.ir.plan import Argument, Launch, Plan
 from kgen.runtime.array import Array
@@ -20,23 +20,13 @@ class Executable:
     """It runs on any stream with the context and device of the one that built it."""
 
     def __init__(self, plan: Plan, stream: Stream, keep_binary: bool = True) -> None:
-        self.plan = plan
-        self._lock = threading.Lock()  # a kernel object holds its arguments between setting and enqueuing
-        kernels = build(plan, stream, keep_binary) if plan.launches else []
-        self._steps = list(zip(kernels, plan.launches, strict=True))
-        for kernel, launch in self._steps:
-            self._require_group_size(kernel, launch, stream.device)
+        _require_scratch_room(plan, stream.device)
+        steps = list(zip(build(plan, stream, keep_binary) if plan.launches else [], plan.launches, strict=True))
+        for kernel, launch in steps:
+            _require_group_size(plan, kernel, launch, stream.device)
             kernel.set_arg_types([_host_type(argument) for argument in launch.arguments])
-        self._scratch = [(tensor, tensor.bytes) for tensor in plan.scratch]
-
-    def _require_group_size(self, kernel: cl.Kernel, launch: Launch, device: Device) -> None:
-        limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
-        # NVIDIA's driver answers 256 for every kernel, and launches any size that the registers allow.
-        if launch.group_size > limit and "cl_nv_device_attribute_query" not in device.handle.extensions:
-            raise ConfigError(
-                f"config '{self.plan.config}' needs work-groups of {launch.group_size}, but {device} allows "
-                f"this kernel {limit}; use a smaller tile, or family=vector"
-            )
+        self.plan, self._steps, self._scratch = plan, steps, [(tensor, tensor.bytes) for tensor in plan.scratch]
+        self._lock = threading.Lock()  # a kernel object holds its arguments between setting and enqueuing
 
     def scratch(self, stream: Stream, scalars: Mapping[str, Any]) -> dict[str, Array]:
         return {t.name: Array(stream, stream.allocate(evaluate(size, scalars)), 0, t, []) for t, size in self._scratch}
@@ -69,13 +59,39 @@ class Executable:
                         for kind, name, _ in launch.arguments
                     ]
                     size = launch.group_size
-                    event = kernel(
-                        stream.queue, (evaluate(launch.groups, scalars) * size,), (size,), *arguments, wait_for=after
-                    )
+                    total = evaluate(launch.groups, scalars) * size
+                    try:
+                        event = kernel(stream.queue, (total,), (size,), *arguments, wait_for=after)
+                    except cl.MemoryError as error:  # some drivers allocate a buffer only when it is first used
+                        raise stream.no_room(sum(array.buffer.size for array in memory.values())) from error
+                    except cl.Error as error:
+                        raise LaunchError(
+                            f"{stream.device} refused to launch '{self.plan.problem}' with config "
+                            f"'{self.plan.config}': {error}"
+                        ) from error
                     after = [] if stream.in_order else [event]
             return event
 
         return stream.submit(enqueue, list(arrays.values()), written)
+
+
+def _require_group_size(plan: Plan, kernel: cl.Kernel, launch: Launch, device: Device) -> None:
+    limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
+    # NVIDIA's driver answers 256 for every kernel, and launches any size that the registers allow.
+    if launch.group_size > limit and "cl_nv_device_attribute_query" not in device.handle.extensions:
+        raise ConfigError(
+            f"config '{plan.config}' needs work-groups of {launch.group_size}, but {device} allows "
+            f"this kernel {limit}; use a smaller tile, or family=vector"
+        )
+
+
+def _require_scratch_room(plan: Plan, device: Device) -> None:
+    for size in (tensor.bytes for tensor in plan.scratch):
+        if isinstance(size, int) and size > device.max_buffer_bytes:
+            raise ConfigError(
+                f"config '{plan.config}' needs a scratch buffer of {size} bytes, but {device} allows "
+                f"{device.max_buffer_bytes}; use another config, or a smaller batch"
+            )
 
 
 def _host_type(argument: Argument) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, Protocol, TypeAlias, cast
 
-from kgen.errors import ArgumentError, DeviceError, DTypeError
+from kgen.errors import ArgumentError, DeviceError, DTypeError, OutOfMemoryError
 from kgen.runtime.device import DeviceChoice, find_device, wrap
 from kgen.runtime.driver import cl, cl_tools, claim_process
 
@@ -40,7 +40,7 @@ class Stream:
 
     def require_room(self, size: int) -> None:
         if size > self.device.max_buffer_bytes:
-            raise DeviceError(
+            raise OutOfMemoryError(
                 f"a buffer of {size} bytes is over the limit of {self.device.max_buffer_bytes} on {self.device}; "
                 "split the problem, for example by batch"
             )
@@ -55,10 +55,13 @@ class Stream:
                 return cast("Buffer", pool.allocate(size or 1))
             return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size or 1)
         except (cl.Error, MemoryError) as error:
-            raise DeviceError(
-                f"{device} has no room for {size} more bytes: kgen holds {pool.active_bytes} of its "
-                f"{device.memory_bytes}; drop some arrays, or use a smaller batch"
-            ) from error
+            raise self.no_room(size) from error
+
+    def no_room(self, size: int) -> OutOfMemoryError:
+        return OutOfMemoryError(
+            f"{self.device} has no room for {size} bytes: kgen holds {self._pool.active_bytes} of its "
+            f"{self.device.memory_bytes}; drop some arrays, or use a smaller batch"
+        )
 
     def submit(
         self, enqueue: Callable[[list[Event]], Event], read: Sequence[Resident] = (), written: Sequence[Resident] = ()

@@ -16,8 +16,8 @@ from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Scalar, apply, where
 from kgen.runtime.array import Array
 from kgen.runtime.executable import Executable
+from kgen.runtime.fallback import Resilient, simpler_plans
 from kgen.runtime.stream import Stream
-from kgen.schedules.planner import planner
 from kgen.verify.cases import GUARD, Expected
 
 
@@ -70,4 +70,5 @@ def count_mismatches(got: Array, wanted: Array, expected: Expected) -> int:
 def _comparer(stream: Stream, *dtypes: DType) -> Executable:
     """The length is a run-time extent, so one build serves every problem."""
     got, expected = (Tensor.dense((runtime_extent("extent_rows", 2**28), GUARD), dtype) for dtype in dtypes)
-    return Executable(planner(Compare(got=got, expected=expected), stream.device.target).plan(), stream)
+    op = Compare(got=got, expected=expected)
+    return Resilient(op, stream, simpler_plans(op, stream.device.target))

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from kgen.errors import CheckError, DeviceError
+from kgen.errors import CheckError, OutOfMemoryError
 from kgen.ir.dtype import as_dtype
 from kgen.ir.interpret import HostArray, offsets
 from kgen.ir.op import Op
 from kgen.ir.tensor import Tensor
 from kgen.runtime import host
 from kgen.runtime.array import Array
+from kgen.runtime.device import Device
 from kgen.runtime.executable import Executable
 from kgen.runtime.stream import Stream
 from kgen.verify.cases import Case, Expected, lead, make_case, span
@@ -27,16 +28,18 @@ def bound(op: Op, extents: Mapping[str, int] | None = None) -> tuple[Op, dict[st
     return op.bind(numbers) if numbers else op, numbers
 
 
-def require_room(op: Op, stream: Stream) -> None:
+def bytes_needed(op: Op) -> int:
+    """Both cases' tensors, the outputs that they expect, and one set of outputs to write."""
+    return sum(int(tensor.bytes) * (5 if name in op.outputs else 2) for name, tensor in op.tensors.items())
+
+
+def require_room(op: Op, device: Device) -> None:
     """Refuse at once a problem whose test data can't fit, before the host makes them."""
-    device, sizes = stream.device, {name: int(tensor.bytes) for name, tensor in bound(op)[0].tensors.items()}
-    largest, needed = (
-        max(sizes, key=sizes.__getitem__),
-        2 * sum(sizes.values()) + 3 * sum(sizes[name] for name in op.outputs),
-    )
-    if sizes[largest] > device.max_buffer_bytes or needed > device.memory_bytes:
-        raise DeviceError(
-            f"checking '{op}' takes {needed} bytes, {sizes[largest]} of them in {largest}, but {device} has "
+    op = bound(op)[0]
+    largest, needed = max(op.tensors.values(), key=lambda tensor: int(tensor.bytes)), bytes_needed(op)
+    if int(largest.bytes) > device.max_buffer_bytes or needed > device.memory_bytes:
+        raise OutOfMemoryError(
+            f"checking '{op}' takes {needed} bytes, {largest.bytes} of them in {largest.name}, but {device} has "
             f"{device.memory_bytes} and allows {device.max_buffer_bytes} per buffer; use a smaller batch"
         )
 
@@ -53,7 +56,7 @@ class Trial:
         self, op: Op, stream: Stream, extents: Mapping[str, int] | None = None, cases: Sequence[Case] | None = None
     ) -> None:
         self.op, numbers = bound(op, extents)
-        require_room(self.op, stream)
+        require_room(self.op, stream.device)
         self.stream, self.scalars = stream, {**self.op.example_scalars(), **numbers}
         self.cases = cases or make_cases(self.op)
         self._initial = [{name: self._upload(memory) for name, memory in c.memory.items()} for c in self.cases]

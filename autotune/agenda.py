@@ -1,0 +1,39 @@
+"""The order of a suite's problems, and each one's share of the time."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Mapping
+
+from kgen.ir.op import Op
+
+_FLOPS_PER_BYTE = 20  # about where current devices turn from waiting for memory to waiting for arithmetic
+_LAUNCH_FLOPS = 1e6  # what any call costs, in the same unit
+_GAIN_WHEN_TUNED = 0.25  # of an untuned problem's
+
+
+def promise(op: Op, repeat: int, is_tuned: bool) -> float:
+    """Proportional to the time that tuning is likely to save in one pass over the suite."""
+    traffic = sum(int(tensor.bytes) for tensor in op.tensors.values()) * _FLOPS_PER_BYTE
+    return repeat * (max(op.flops, traffic) + _LAUNCH_FLOPS) * (_GAIN_WHEN_TUNED if is_tuned else 1)
+
+
+class Agenda:
+    """The most promising problem goes first, and time that one leaves unused goes to the rest."""
+
+    def __init__(self, promises: Mapping[Op, float], deadline: float) -> None:
+        self._promises, self._deadline = promises, deadline
+        self.waiting = deque(sorted(promises, key=lambda op: -promises[op]))
+        self._has_started = False
+
+    @property
+    def is_over(self) -> bool:
+        """However short the budget, one problem is tuned."""
+        return not self.waiting or (self._has_started and time.monotonic() >= self._deadline)
+
+    def take(self, lanes: int) -> tuple[Op, float]:
+        """The next problem and its seconds, where `lanes` problems are tuned at a time."""
+        total = sum(self._promises[op] for op in self.waiting)
+        op, self._has_started = self.waiting.popleft(), True
+        left = max(self._deadline - time.monotonic(), 0)
+        return op, left if left == math.inf else left * min(lanes * self._promises[op] / total, 1)
