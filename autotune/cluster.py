@@ -106,7 +106,7 @@ class Cluster:
 
     def _submit(self, address: str, model: str, op: Op, limits: Limits) -> Any:
         stored = winners.load(op.text, model)
-        job = self._client.id, self._device, op, limits, stored and stored.config
+        job = self._client.id, self._device, op, limits, stored.config if stored else None
         return self._client.submit(partial(_tune, *job), key=f"kgen-tune-{uuid.uuid4()}", workers=[address])
 
     def _workers(self) -> dict[str, str]:

@@ -10,7 +10,8 @@ from types import SimpleNamespace
 import pytest
 
 from kgen import BuildError, DeviceError
-from kgen.autotune import search
+from kgen.autotune import suite
+from kgen.autotune.journal import Attempt
 from kgen.cli import floors, main
 from kgen.cli.ahead import worked_ahead
 from kgen.cli.output import print_table
@@ -136,7 +137,7 @@ def test_a_named_peer_must_be_present(kgen, monkeypatch, tmp_path):
 
 def test_every_command_uses_the_winner_and_tune_does_not_search_twice(kgen):
     (tuned,) = kgen("tune", FIRST, "--candidates", 2, "--json").data["problems"]
-    assert (tuned["searched"], len(tuned["times"])) == (True, 2)
+    assert (tuned["searched"], len(tuned["candidates"])) == (True, 2)
     uses = [
         *kgen("emit", FIRST, "--json").data,
         *kgen("explain", FIRST, "--json").data,
@@ -150,28 +151,29 @@ def test_every_command_uses_the_winner_and_tune_does_not_search_twice(kgen):
 
 
 def test_an_interrupted_tune_keeps_the_finished_winners(kgen, monkeypatch):
-    tune = search.tune
+    tune = suite.tune
 
     def interrupted(op, *arguments):
         if op.text == SECOND:
             raise KeyboardInterrupt
         return tune(op, *arguments)
 
-    monkeypatch.setattr(search, "tune", interrupted)
-    result = kgen("tune", FIRST, SECOND, "--candidates", 1)
-    assert (result.status, FIRST in result.out, SECOND in result.out) == (130, True, False)
+    monkeypatch.setattr(suite, "tune", interrupted)
+    result = kgen("tune", f"{FIRST} repeat=9", SECOND, "--candidates", 1)
+    assert result.status == 130 and re.search(f"{FIRST}.*1 tried.*\n{SECOND}.*not reached", result.out)
     assert [record["origin"] for record in kgen("explain", FIRST, SECOND, "--json").data] == ["winner", "default"]
 
 
 def test_tune_counts_like_failures_together(kgen, monkeypatch):
-    tune = search.tune
+    tune = suite.tune
 
     def with_failures(*arguments):
         report = tune(*arguments)
-        report.failures |= {f"rows={n}": f"config 'rows={n}' [red]needs {n} bytes\nlog" for n in (1, 2)}
+        reasons = {f"rows={n}": f"config 'rows={n}' [red]needs {n} bytes\nlog" for n in (1, 2)}
+        report.attempts.extend(Attempt(config, "", 0, failure=reason) for config, reason in reasons.items())
         return report
 
-    monkeypatch.setattr(search, "tune", with_failures)
+    monkeypatch.setattr(suite, "tune", with_failures)
     out = kgen("tune", FIRST, "--candidates", 1).out
     assert "3 tried, 2 failed" in out
     assert "    2  config ... [red]needs N bytes\n" in out

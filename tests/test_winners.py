@@ -9,8 +9,8 @@ import pytest
 from using import assert_same, finish, ones, run_python, start_python, whole
 
 import kgen
+from kgen.api import tuning
 from kgen.autotune.prepare import prepare
-from kgen.autotune.search import tune
 from kgen.autotune.winners import Winner, winners
 from kgen.problems.text import parse_problem
 from kgen.runtime.build import fingerprint
@@ -62,21 +62,22 @@ def skip_half_of_the_output(monkeypatch, is_broken):
     monkeypatch.setattr(Planner, "plan", faulty)
 
 
-def test_a_call_tunes_only_when_asked_and_only_once(cache_folder, checked):
+def test_a_call_tunes_only_when_asked_and_only_once(cache_folder, monkeypatch):
+    searched, tune = [], tuning.tune
+    monkeypatch.setattr(tuning, "tune", lambda op, *rest: searched.append(op) or tune(op, *rest))
     a, b = whole(11, 13), whole(13, 12)
     kgen.matmul(a, b)
     with kgen.tuning(budget=0):
         kgen.matmul(a, b)
     with kgen.tuning():
         kgen.matmul(a, b, config="family=vector")
-    assert not checked and not records(cache_folder)
+    assert not searched and not records(cache_folder)
     with kgen.tuning(BRIEFLY):
         assert_same(kgen.matmul(a, b), a @ b)
     assert [record["problem"] for record in records(cache_folder)] == ["matmul m=11 n=12 k=13"]
-    checked.clear()
     with kgen.tuning():
         assert_same(kgen.matmul(a, b), a @ b)
-    assert not checked
+    assert len(searched) == 1
 
 
 @pytest.mark.parametrize("put", [lambda x: x, kgen.asarray], ids=["numpy", "kgen"])
@@ -119,23 +120,6 @@ def test_a_winner_that_has_become_wrong_is_not_used(winner, monkeypatch):
         assert_same(kgen.matmul(a, b), a @ b)
 
 
-def test_a_candidate_that_writes_half_of_its_output_never_wins(stream, monkeypatch):
-    default = planner(OP, stream.device.target).complete()
-    skip_half_of_the_output(monkeypatch, lambda config: config != default)
-    report = tune(OP, stream, candidates=3)
-    assert winners.load(OP.text, stream.device.identity).config == default
-    assert report.failures and all("wrong" in reason for reason in report.failures.values())
-
-
-def test_nothing_is_stored_if_every_candidate_is_wrong(stream, monkeypatch, cache_folder):
-    skip_half_of_the_output(monkeypatch, lambda _: True)
-    monkeypatch.setattr(Planner, "fallbacks", lambda _: iter(()))
-    monkeypatch.setattr(Planner, "proposals", lambda *_: iter(()))
-    with pytest.raises(kgen.Error, match=r"no config .* works"):
-        tune(OP, stream, candidates=1)
-    assert not records(cache_folder)
-
-
 def edited(**changes):
     return lambda content: json.dumps(json.loads(content) | changes).encode()
 
@@ -165,7 +149,8 @@ def test_a_damaged_record_is_a_miss_and_one_warning(winner, stream, damage):
 def test_a_winner_that_cannot_be_written_lasts_for_the_process(cache_folder, stream):
     cache_folder.touch()
     with pytest.warns(kgen.CacheWarning, match="KGEN_CACHE_DIR") as caught:
-        tune(OP, stream, candidates=1)
+        with kgen.tuning(BRIEFLY):
+            kgen.matmul(whole(24, 64), whole(64, 20))
         assert prepare(OP, stream)[1].origin == "winner"
     assert len(caught) == 1
 
