@@ -53,7 +53,10 @@ def call(
     if options:
         attributes = {**attributes, **{key: options[key] for key in ("precision", "deterministic") if key in options}}
     ready = prepared(op_type, operands.tensors, attributes, options.get("config"), operands.stream)
-    executable, results = ready.executable, ready.results
+    if extents := ready.extents:
+        ready.count_shared_call()
+    kernels, results = ready.kernels, ready.results
+    executable = kernels.executable
 
     if ready.number_types:
         scalars = {name: _as(dtype, op_type.name, name, scalars[name]) for name, dtype in ready.number_types.items()}
@@ -62,11 +65,12 @@ def call(
             if not _is_large_and_within(operands, name, allowed.extent):
                 allowed.require(op_type.name, name, operands.contents(name))
     if overwritten := operands.overwritten(results):
-        executable, in_place = ready.overwriting(overwritten)
+        executable, in_place = kernels.overwriting(overwritten)
         for name in overwritten:
             (operands.forget if name in in_place else operands.set_aside)(name)
     operands.send(results, ready.op.inputs)
-    executable.run(operands.stream, operands.arrays, scalars, [operands.arrays[name] for name in results])
+    arguments = {**scalars, **extents} if extents else scalars
+    executable.run(operands.stream, operands.arrays, arguments, [operands.arrays[name] for name in results])
     for observe in (*observers,):
         observe(ready.op, operands.arrays, scalars)
     received = {name: operands.receive(name, tensor) for name, tensor in results.items()}

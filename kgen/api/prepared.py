@@ -9,11 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from kgen.api.tuning import Session, session
+from kgen.api.varying import calls_before_own_kernel, general_form
 from kgen.autotune.prepare import prepare
-from kgen.autotune.winners import winners
-from kgen.errors import ArgumentError, DTypeError
+from kgen.autotune.winners import shipped, winners
+from kgen.errors import ArgumentError, DTypeError, Error
 from kgen.ir.config import Config
 from kgen.ir.in_place import in_place, may_overwrite
+from kgen.ir.index import NotLiteralError
+from kgen.ir.interpret import evaluate
 from kgen.ir.op import Op
 from kgen.ir.target import Target
 from kgen.ir.tensor import Tensor
@@ -26,12 +29,11 @@ from kgen.schedules.planner import Pins, planner
 Aliases: TypeAlias = tuple[tuple[str, str | None], ...]
 
 
-class Prepared:
-    def __init__(self, op: Op, stream: Stream, config: Pins) -> None:
+class Kernels:
+    """An op's built plan, and its variants that work in place."""
+
+    def __init__(self, op: Op, stream: Stream, config: Pins = None) -> None:
         self.op, self._stream = op, stream
-        self.results = {name: replace(tensor, name="") for name, tensor in op.outputs.items()}
-        self.index_ranges = op.index_ranges() if isinstance(op, Indexed) else {}
-        self.number_types = op.number_types if isinstance(op, Broadcasting) else {}
         self.executable, choice = prepare(op, stream, config)
         logging.getLogger("kgen").info(
             "%s on %s runs the %s config: %s", op, stream.device, choice.origin, choice.config
@@ -50,6 +52,48 @@ class Prepared:
                 executable = Executable(plan, self._stream)
             self._variants[key] = executable, kept
         return self._variants[key]
+
+
+class Prepared:
+    """While it has `extents`, it shares `kernels` with other shapes and passes them those as arguments."""
+
+    def __init__(self, op: Op, stream: Stream, config: Pins) -> None:
+        self.op, self._stream = op, stream
+        self.results = {name: replace(tensor, name="") for name, tensor in op.outputs.items()}
+        self.index_ranges = op.index_ranges() if isinstance(op, Indexed) else {}
+        self.number_types = op.number_types if isinstance(op, Broadcasting) else {}
+        shared = None if config else _shared(op, stream)
+        self.kernels, self.extents = shared or (Kernels(op, stream, config), {})
+        self._calls_left = calls_before_own_kernel(op, stream.device.target) if shared else 0
+
+    def count_shared_call(self) -> None:
+        self._calls_left = left = self._calls_left - 1
+        if left == -1:
+            self.kernels = Kernels(self.op, self._stream)
+            self.extents = {}  # last, as a call on another thread reads these first
+
+
+def _shared(op: Op, stream: Stream) -> tuple[Kernels, dict[str, int]] | None:
+    """A deterministic call gets none, since its bits would then depend on the calls before it."""
+    device, target = stream.device, stream.device.target
+    if op.deterministic or not all(tensor.size for tensor in op.tensors.values()):
+        return None
+    general = general_form(op, target)
+    if not general or winners.load(op.text, device.identity) or op.text in shipped(target.architecture):
+        return None
+    kernels = _general_kernels(general.op, stream, target, winners.changes)
+    if kernels and all(evaluate(launch.groups, general.extents) > 0 for launch in kernels.executable.plan.launches):
+        return kernels, general.extents
+    return None
+
+
+@lru_cache(maxsize=256)
+def _general_kernels(op: Op, stream: Stream, target: Target, store_changes: int) -> Kernels | None:
+    try:
+        return Kernels(op, stream)
+    except (Error, NotLiteralError) as refusal:
+        logging.getLogger("kgen").info("each shape of %s gets a build of its own: %s", op, refusal)
+        return None
 
 
 def prepared(

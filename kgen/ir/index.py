@@ -13,6 +13,10 @@ from functools import lru_cache
 from typing import Protocol, TypeAlias
 
 
+class NotLiteralError(TypeError):
+    """A number was asked of an index that has none until run time."""
+
+
 class Atom:
     """A factor that arithmetic can't take apart. `key` spells it in full, and is its identity."""
 
@@ -203,7 +207,7 @@ class Index:
 
     def __int__(self) -> int:
         if self.terms:
-            raise TypeError(f"{self!r} is not known until run time")
+            raise NotLiteralError(f"{self!r} is not known until run time")
         return self.constant
 
     def __bool__(self) -> bool:

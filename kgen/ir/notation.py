@@ -12,7 +12,7 @@ from string import ascii_lowercase
 
 from kgen.errors import ArgumentError
 from kgen.ir.dtype import DTYPE_NAMES, DType, as_dtype
-from kgen.ir.index import Size, Var, as_size, runtime_extent, upper
+from kgen.ir.index import Index, Size, Var, as_size, runtime_extent, upper
 from kgen.ir.layout import Layout
 from kgen.ir.tensor import Tensor
 
@@ -40,7 +40,12 @@ def parse_extent(text: str) -> Size:
     limit = int(text.partition("<=")[2])
     if limit < int(multiple or 1):
         raise ArgumentError(f"{text!r} allows no size; raise its limit to at least {multiple or 1}")
-    return as_size(runtime_extent(_EXTENT_PREFIX + name, limit, int(multiple or 1)))
+    return named_extent(name, limit, int(multiple or 1))
+
+
+def named_extent(name: str, limit: int, multiple: int) -> Size:
+    """What `?name%multiple<=limit` stands for."""
+    return as_size(runtime_extent(_EXTENT_PREFIX + name, limit, multiple))
 
 
 def spell_shape(shape: Sequence[Size]) -> str:
@@ -109,7 +114,7 @@ def parse_tensor(text: str, dtype: DType, usual: Tensor | None = None) -> Tensor
     else:
         layout = usual.layout
     if "layout" in found:
-        layout = _parse_layout(found["layout"], layout.shape)
+        layout = parse_layout(found["layout"], layout.shape)
     return Tensor(as_dtype(found.get("dtype", dtype)), layout, "alignment" not in found)
 
 
@@ -119,7 +124,7 @@ def _parse_shape(text: str) -> list[Size]:
     return [] if text == "scalar" else [parse_extent(extent) for extent in text.split("x")]
 
 
-def _parse_layout(text: str, shape: Sequence[Size]) -> Layout:
+def parse_layout(text: str, shape: Sequence[Size]) -> Layout:
     if not text.startswith("strides"):
         return Layout.tagged(shape, text)
     if not re.fullmatch(r"strides\[-?\d{1,15}(,-?\d{1,15})*\]", text, re.ASCII) or text.count(",") + 1 != len(shape):
@@ -130,6 +135,8 @@ def _parse_layout(text: str, shape: Sequence[Size]) -> Layout:
 def spell_attribute(value: object) -> str:
     """Commas separate axes. A colon joins a pair, unless its halves are equal."""
     if isinstance(value, tuple):
-        entries = [":".join(map(str, dict.fromkeys(e))) if isinstance(e, tuple) else str(e) for e in value]
+        entries = [":".join(map(str, dict.fromkeys(e))) if isinstance(e, tuple) else spell_attribute(e) for e in value]
         return ",".join(entries)
+    if isinstance(value, Index):
+        return spell_extent(value)
     return str(int(value) if isinstance(value, bool) else value)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from kgen.errors import ArgumentError, DTypeError, ShapeError, unknown
 from kgen.ir.dtype import DType
-from kgen.ir.index import Index, Var, upper
+from kgen.ir.index import Index, Size, Var, as_index, as_size, upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.notation import MAX_ELEMENTS, MAX_RANK, spell_attribute, spell_shape, spell_tensor
 from kgen.ir.stage import Contraction, Point, Stage, Sweep, tensors_read
@@ -163,7 +163,14 @@ class Op(ABC):
     def bind(self, extents: dict[str, int]) -> Self:
         """This op with numbers for its run-time extents."""
         bound: dict[str, Any] = {name: replace(t, layout=t.layout.bind(extents)) for name, t in self.tensors.items()}
+        for name, shape in self.shape_attributes.items():
+            bound[name] = tuple(as_size(as_index(size).substitute(extents)) for size in shape)
         return replace(self, **bound)
+
+    @property
+    def shape_attributes(self) -> dict[str, tuple[Size, ...]]:
+        """The attributes that give extents of an output, which may be left until run time like a tensor's."""
+        return {}
 
     @property
     def dtype(self) -> DType:

@@ -20,7 +20,7 @@ from kgen.ir.value import Value
 from kgen.ops.epilogue import Epilogue
 from kgen.ops.products import ForwardProduct, ProductOp
 from kgen.ops.stencil import stencil
-from kgen.ops.window import Padding, PerAxis, Window, laid_out_like, require_images
+from kgen.ops.window import Padding, PerAxis, Window, is_output_shape, laid_out_like, require_images
 
 Shape = tuple[Size, ...]
 _DEPTHWISE_GROUPS = 8
@@ -80,7 +80,7 @@ class ConvPass(ProductOp):
             self.settle(name, value)
 
     def require_gradient(self, dy: Tensor) -> None:
-        if dy.shape != self.y_shape:
+        if not is_output_shape(dy.shape, self.y_shape):
             x, w = self.shapes
             raise ShapeError(
                 f"{self.name}: dy has shape {dy.shape}, but x {x} and w {w} give {self.y_shape}; "

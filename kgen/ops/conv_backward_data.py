@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from kgen.ir.dtype import DType
-from kgen.ir.index import Index, upper
+from kgen.ir.index import Index, Size, as_size, maximum, upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.op import RESULT
 from kgen.ir.stage import Contraction, Point, Stage, Sweep
@@ -19,7 +19,7 @@ from kgen.ir.value import Const, Value
 from kgen.ops.conv import ConvPass, Shape
 from kgen.ops.epilogue import Epilogue
 from kgen.ops.stencil import stencil
-from kgen.ops.window import Padding, PerAxis, laid_out_like, per_axis, shortest
+from kgen.ops.window import Padding, PerAxis, image_shape, laid_out_like, shortest
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Comb:
     A pixel's phase is the first tap that meets it. Pixels of one phase lie a stride apart.
     """
 
-    pixels: int
+    pixels: Size
     size: int
     stride: int
     dilation: int
@@ -59,22 +59,28 @@ class Phases:
     which: range
     taps: int
 
-    @cached_property
-    def samples(self) -> range:
-        """The positions in dy from which some phase's first tap is inside the image."""
+    @property
+    def start(self) -> int:
+        """The first position in dy from which some phase's first tap is inside the image."""
         comb = self.comb
-        first, last = (phase * comb.dilation - comb.begin for phase in (self.which[0], self.which[-1]))
-        return range(-(last // comb.stride), (comb.pixels - 1 - first) // comb.stride + 1)
+        return -((self.which[-1] * comb.dilation - comb.begin) // comb.stride)
+
+    @property
+    def samples(self) -> Size:
+        """How many such positions there are."""
+        comb = self.comb
+        last = (comb.pixels - 1 - self.which[0] * comb.dilation + comb.begin) // comb.stride
+        return as_size(maximum(last + 1 - self.start, 0))
 
     def pixel(self, sample: Index, phase: Index) -> Index:
         comb = self.comb
-        return (sample + self.samples.start) * comb.stride + (phase + self.which.start) * comb.dilation - comb.begin
+        return (sample + self.start) * comb.stride + (phase + self.which.start) * comb.dilation - comb.begin
 
     def tap(self, phase: Index, turn: Index) -> Index:
         return phase + self.which.start + turn * self.comb.period
 
     def source(self, sample: Index, turn: Index) -> Index:
-        return sample + self.samples.start - turn * (self.comb.period * self.comb.dilation // self.comb.stride)
+        return sample + self.start - turn * (self.comb.period * self.comb.dilation // self.comb.stride)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +107,12 @@ class ConvBackwardData(ConvPass):
 
     @property
     def shapes(self) -> tuple[Shape, Shape]:
-        image = per_axis(self.name, "image", self.image, self.dy.rank - 2, least=0)
+        image = image_shape(self.name, self.image, self.dy.rank - 2)
         return (self.dy.shape[0], self.w.shape[1] * self.groups, *image), self.w.shape
+
+    @property
+    def shape_attributes(self) -> dict[str, Shape]:
+        return {"image": self.shapes[0][2:]}
 
     @cached_property
     def combs(self) -> list[Comb]:
@@ -110,7 +120,7 @@ class ConvBackwardData(ConvPass):
         window, combs = self.sliding, []
         for axis, (size, gap) in enumerate(zip(window.size, window.dilation, strict=True)):
             stride = size * gap if self.dy.shape[2 + axis] == 1 else window.stride[axis]
-            combs.append(Comb(int(self.shapes[0][2 + axis]), size, stride, gap, window.padding[axis][0]))
+            combs.append(Comb(self.shapes[0][2 + axis], size, stride, gap, window.padding[axis][0]))
         return combs
 
     @property
@@ -160,7 +170,7 @@ class ConvBackwardData(ConvPass):
 
         return Contraction.of(
             g=[self.groups],
-            m=[self.dy.shape[0], *(len(phases.samples) for phases in axes)],
+            m=[self.dy.shape[0], *(phases.samples for phases in axes)],
             n=[*(len(phases.which) for phases in axes), channels],
             k=[features, *(phases.taps for phases in axes)],
             a=gradient,

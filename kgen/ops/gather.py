@@ -87,12 +87,16 @@ class GatherBackward(_AlongAxis, Accumulating):
 
     name = "gather_backward"
     dy: Tensor
-    x_shape: tuple[int, ...]
+    x_shape: tuple[Size, ...]
     dx: Tensor = RESULT
 
     @property
     def extent(self) -> Size:
         return self.x_shape[self.axis]
+
+    @property
+    def shape_attributes(self) -> dict[str, tuple[Size, ...]]:
+        return {"x_shape": self.x_shape}
 
     def results(self) -> dict[str, Tensor]:
         self.settle("x_shape", whole_shape(self.name, "x_shape", self.x_shape))
@@ -105,7 +109,7 @@ class GatherBackward(_AlongAxis, Accumulating):
         return self._scattering(self.dx, None, self.dy)
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
-        dx = np.zeros(self.x_shape)
+        dx = np.zeros([int(size) for size in self.x_shape])
         np.add.at(dx, self._host_targets(data["index"]), data["dy"])
         return {"dx": dx}
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from kgen.errors import RangeError, ShapeError
 from kgen.ir.dtype import DType
-from kgen.ir.index import Size, upper
+from kgen.ir.index import Index, Size, upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.tensor import Tensor
 from kgen.ops.indexed import Indexed, IndexRange
@@ -52,11 +52,6 @@ class LookingUp(Indexed):
 class Accumulating(LookingUp):
     """Items with one index are summed."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.runtime_extents:
-            raise ShapeError(f"{self.name}: the stages depend on the sizes, so no extent can be left until run time")
-
     @property
     def depth(self) -> int:
         """Twice the usual number of terms, since some sums are longer."""
@@ -66,8 +61,8 @@ class Accumulating(LookingUp):
         return noise / self.depth**0.5 if noise.dtype.kind == "f" and not whole else noise
 
 
-def whole_shape(op: str, name: str, given: Any) -> tuple[int, ...]:
+def whole_shape(op: str, name: str, given: Any) -> tuple[Size, ...]:
     extents = given if isinstance(given, tuple) else (given,)
-    if not all(isinstance(extent, Integral) and int(extent) >= 0 for extent in extents):
+    if not all(isinstance(extent, Index) or (isinstance(extent, Integral) and int(extent) >= 0) for extent in extents):
         raise ShapeError(f"{op}: {name}={given!r} must be whole numbers, none of them negative")
-    return tuple(map(int, extents))
+    return tuple(extent if isinstance(extent, Index) else int(extent) for extent in extents)

@@ -17,7 +17,7 @@ from kgen.ir.value import Value
 from kgen.ops.checks import FLOATS, require_dtype
 from kgen.ops.epilogue import Epilogue
 from kgen.ops.stencil import stencil
-from kgen.ops.window import Padding, PerAxis, Window, laid_out_like, per_axis, require_images, shortest
+from kgen.ops.window import Padding, PerAxis, Window, is_output_shape, laid_out_like, per_axis, require_images, shortest
 from kgen.ops.wish import GrantsWishes
 
 Share: TypeAlias = Callable[[Point, Sequence[Size], Index], Value]
@@ -93,7 +93,7 @@ class PoolGradient(Pool):
     def gradient(self, like: Tensor) -> dict[str, Tensor]:
         dy = self.dy
         require_dtype(self.name, FLOATS, dy)
-        if dy.shape != (wanted := self.pooled(like).shape):
+        if not is_output_shape(dy.shape, wanted := self.pooled(like).shape):
             raise ShapeError(
                 f"{self.name}: dy has shape {dy.shape}, but pooling {self.x_shape} gives {wanted}; "
                 "pass the forward call's window, stride and padding"

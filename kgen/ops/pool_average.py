@@ -13,7 +13,7 @@ from kgen.ir.stage import Point, Row, Stage, Sweep
 from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import Value, from_index
 from kgen.ops.pool import Pool, PoolGradient
-from kgen.ops.window import Padding, PerAxis, per_axis, shortest
+from kgen.ops.window import Padding, PerAxis, image_shape, shortest
 
 
 class Average(Pool):
@@ -85,7 +85,11 @@ class AvgPoolBackward(Average, PoolGradient):
 
     @property
     def x_shape(self) -> tuple[Size, ...]:
-        return (*self.dy.shape[:2], *per_axis(self.name, "image", self.image, self.dy.rank - 2, least=0))
+        return (*self.dy.shape[:2], *image_shape(self.name, self.image, self.dy.rank - 2))
+
+    @property
+    def shape_attributes(self) -> dict[str, tuple[Size, ...]]:
+        return {"image": self.x_shape[2:]}
 
     def results(self) -> dict[str, Tensor]:
         results = self.gradient(self.dy)

@@ -11,7 +11,7 @@ import numpy as np
 
 from kgen.errors import ArgumentError, ShapeError, unknown
 from kgen.ir.dtype import DType
-from kgen.ir.index import Size
+from kgen.ir.index import Index, Size
 from kgen.ir.interpret import HostArray
 from kgen.ir.layout import Layout
 from kgen.ir.op import RESULT, Op
@@ -138,11 +138,15 @@ class ReduceBackward(_OverAxes):
     @cached_property
     def rows(self) -> Rows:
         given: Sequence[Any] = self.x_shape if isinstance(self.x_shape, tuple | list) else [self.x_shape]
-        if not all(isinstance(size, Integral) and int(size) >= 0 for size in given):
+        if not all(isinstance(size, Index) or (isinstance(size, Integral) and int(size) >= 0) for size in given):
             raise ShapeError(f"{self.name}: x_shape={self.x_shape!r} is not a shape; pass whole numbers such as (8, 3)")
-        shape: list[Size] = [int(size) for size in given]
+        shape: list[Size] = [size if isinstance(size, Index) else int(size) for size in given]
         self.settle("x_shape", () if self.x else tuple(shape))
         return self._rows_of(self.x or Tensor.dense(shape, name="x"))
+
+    @property
+    def shape_attributes(self) -> dict[str, tuple[Size, ...]]:
+        return {} if self.x else {"x_shape": self.rows.shape}
 
     def results(self) -> dict[str, Tensor]:
         reduced = self._reduced(self.rows, self.rows.shape, 1)

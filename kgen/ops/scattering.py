@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
+from kgen.errors import ShapeError
 from kgen.ir.dtype import DType
 from kgen.ir.index import Index, Size, unflatten
 from kgen.ir.layout import Layout
@@ -35,9 +36,12 @@ class Scattering:
     def lowerings(self, deterministic: bool) -> dict[str, Sequence[Stage]]:
         if 0 in (*self.items, *self.out.shape):
             return {"direct": [self._filled(self.out, self._start)]}
+        is_literal = all(isinstance(size, int) for size in (*self.items, *self.out.shape))
         if deterministic or self.out.dtype is DType.S64:  # 64-bit atomics are an extension
+            if not is_literal:
+                raise ShapeError("a sum without atomics sorts its indices, so no extent can be left until run time")
             return {"sorted": self._sorted()}
-        return {"atomic": self._atomic(), "sorted": self._sorted()}
+        return {"atomic": self._atomic(), **({"sorted": self._sorted()} if is_literal else {})}
 
     @property
     def _targets(self) -> tuple[Size, ...]:

@@ -104,8 +104,20 @@ def shortest(entries: Any) -> Any:
     return numbers.pop() if len(numbers) == 1 else entries
 
 
-def per_axis(op: str, name: str, given: Any, rank: int, least: int = 1) -> tuple[int, ...]:
-    return _integers(op, name, _entries(op, name, given, rank), least)
+def per_axis(op: str, name: str, given: Any, rank: int) -> tuple[int, ...]:
+    return _integers(op, name, _entries(op, name, given, rank), 1)
+
+
+def image_shape(op: str, given: Any, rank: int) -> tuple[Size, ...]:
+    entries = _entries(op, "image", given, rank)
+    return tuple(size if isinstance(size, Index) else _integers(op, "image", (size,), 0)[0] for size in entries)
+
+
+def is_output_shape(given: Sequence[Size], wanted: Sequence[Size]) -> bool:
+    """Where the image's extent is left until run time, the output's may be an argument of its own."""
+    pairs = zip(given[2:], wanted[2:], strict=False)
+    fits = all(a == b or (isinstance(a, Index) and isinstance(b, Index)) for a, b in pairs)
+    return fits and len(given) == len(wanted) and given[:2] == wanted[:2]
 
 
 def require_images(op: str, images: Tensor) -> None:

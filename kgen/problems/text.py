@@ -6,7 +6,7 @@ from typing import Any
 
 from kgen.errors import ArgumentError, Error, unknown
 from kgen.ir.dtype import DType, as_dtype
-from kgen.ir.notation import parse_tensor
+from kgen.ir.notation import parse_extent, parse_tensor
 from kgen.ir.op import RESULT, Op
 from kgen.problems.catalog import catalog
 
@@ -70,9 +70,11 @@ def _attribute(field: Field[Any], text: str) -> Any:
     try:
         if field.type in (bool, "bool"):
             return _TRUTH[text] if text in _TRUTH else float(text) != 0
-        entries = [tuple(map(int, entry.split(":"))) for entry in re.split("[,x]", text)]
+        entries = [
+            tuple(map(parse_extent if "?" in entry else int, entry.split(":"))) for entry in re.split("[,x]", text)
+        ]
     except ValueError:
         form = "1 or 0" if field.type in (bool, "bool") else "a whole number, or one per axis as in 2,1"
         raise ArgumentError(f"{field.name}={text} is not understood; write {form}") from None
     values = tuple(entry[0] if len(entry) == 1 else entry for entry in entries)
-    return values[0] if len(values) == 1 and isinstance(values[0], int) else values
+    return values[0] if len(values) == 1 and not isinstance(values[0], tuple) else values
