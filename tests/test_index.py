@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from using import seeded
 
 from kgen.ir.index import as_index, maximum, minimum, rejoin, runtime_extent, unflatten, variable
-from kgen.ir.interpret import evaluate
+from kgen.ir.interpret import Interpreter
 
 VARIABLES = {"i": variable("i", 13), "j": variable("j", 4), "n": runtime_extent("n", 3)}
 POINTS = [dict(zip(VARIABLES, point, strict=True)) for point in product(range(13), range(4), range(1, 4))]
@@ -54,7 +54,7 @@ def plain(tree, point):
 
 
 def values(index):
-    return np.broadcast_to(evaluate(index, GRID), len(POINTS)).tolist()
+    return np.broadcast_to(Interpreter({}, GRID).index(as_index(index)), len(POINTS)).tolist()
 
 
 @seeded(400)

@@ -9,7 +9,7 @@ from using import seeded
 
 from kgen.ir.dtype import DType
 from kgen.ir.index import variable
-from kgen.ir.interpret import evaluate, offsets
+from kgen.ir.interpret import Interpreter, offsets
 from kgen.ir.layout import Layout
 from kgen.ir.notation import spell_layout
 from kgen.ir.tensor import Tensor
@@ -21,7 +21,7 @@ def addresses(layout):
     """Every element's offset, from the expression that kernels use."""
     grid = dict(zip(ascii_lowercase, np.indices(layout.shape), strict=False))
     offset = layout.offset([variable(name, extent) for name, extent in zip(grid, layout.shape, strict=True)])
-    return np.broadcast_to(evaluate(offset, grid), layout.shape)
+    return np.broadcast_to(Interpreter({}, grid).index(offset), layout.shape)
 
 
 @st.composite

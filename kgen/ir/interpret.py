@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -49,9 +49,14 @@ _INDEX_FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def evaluate(size: Size, variables: Mapping[str, Any]) -> Any:
-    """An index's value, given numbers or arrays for its variables."""
-    return size if isinstance(size, int) else Interpreter({}, variables).index(size)
+def evaluate(size: Size, variables: Mapping[str, Any]) -> int:
+    """An index's value, given numbers for its variables. Every launch asks, so answers are remembered."""
+    return size if isinstance(size, int) else _value(size, *[(name, variables[name]) for name in size.variables])
+
+
+@lru_cache(maxsize=1 << 14)
+def _value(index: Index, *numbers: tuple[str, int]) -> int:
+    return int(Interpreter({}, dict(numbers)).index(index))
 
 
 def offsets(tensor: Tensor) -> HostArray:
