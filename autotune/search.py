@@ -84,7 +84,7 @@ class _Search:
         given = self._legal([incumbent] if incumbent else [])
         self.incumbent = given[0] if given else choose(op, runner.target, runner.identity).config
         first = [self.incumbent, self.default, *self._legal([attempt.config for attempt in resumed])]
-        self.strategy = Strategy(op, runner.target, limits.candidates, first)
+        self.strategy = Strategy(op, runner.target, limits.candidates, first, device=runner.identity)
         self.attempts: dict[str, Attempt] = {}  # by source, as are the plans and the claims
         self.plans: dict[str, Plan] = {}
         self.claims: dict[str, Config] = {}

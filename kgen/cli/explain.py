@@ -19,6 +19,7 @@ _ORIGINS = {
     "pinned": "pinned by --config",
     "winner": "your tuned winner",
     "shipped": "a winner that comes with kgen",
+    "nearest": "adapted from the winner of a near problem",
     "default": "kgen's estimate; 'kgen tune' searches for a better one",
 }
 
@@ -41,6 +42,8 @@ def _explanation(op: Op, target: Target, identity: str | None, pins: str | None)
     record = plan_record(plans.plan(choice.config), choice.origin)
     if choice.winner:
         record |= {"seconds": choice.winner.seconds, "default_seconds": choice.winner.default_seconds}
+    if choice.neighbour:
+        record["neighbour"] = choice.neighbour
     stages = [
         {"stage": _describe(stage), "families": _verdicts(stage, str(choice.config.stage(n)["family"]), choice.origin)}
         for n, stage in enumerate(plans.stages(choice.config))
@@ -77,6 +80,8 @@ def _lines(record: Record) -> list[str]:
     origin: str = _ORIGINS.get(record["origin"]) or record["origin"]
     if "seconds" in record:
         origin += f", at {duration(record['seconds'])} against the default's {duration(record['default_seconds'])}"
+    if "neighbour" in record:
+        origin += f", '{record['neighbour']}'"
     others = f" (the others: {', '.join(record['other_lowerings'])})" if record["other_lowerings"] else ""
     lines = [
         record["problem"],

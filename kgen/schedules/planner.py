@@ -1,19 +1,20 @@
 """From an op, a target and a config to a plan, and the configs that are worth trying."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import combinations, islice
 from random import Random
 from typing import Any, TypeAlias
 
 from kgen.codegen.module import Module
 from kgen.errors import ConfigError, unknown
-from kgen.ir.config import Config, Settings
+from kgen.ir.config import Config, Setting, Settings
 from kgen.ir.op import Op
 from kgen.ir.plan import Plan
 from kgen.ir.stage import Contraction, Stage, is_empty, volume
 from kgen.ir.target import Target
 from kgen.schedules.family import Family
+from kgen.schedules.likeness import COUNTS, gaps, importance
 from kgen.schedules.sweep import SweepFamily
 from kgen.schedules.tensor import TensorFamily
 from kgen.schedules.thin import ThinFamily
@@ -23,6 +24,8 @@ from kgen.schedules.vector import VectorFamily
 Pins: TypeAlias = Mapping[str, object] | str | None
 _CONTRACTION_FAMILIES = (TensorFamily, TiledFamily, VectorFamily, ThinFamily)
 _SAMPLE_ATTEMPTS = 200
+_RIVAL_PRIORITY = 4  # a family below this wins only where it is the best that there is
+_RIVAL_PACE = 5  # proposals of the best family, for each of a rival's
 
 
 class StagePlanner:
@@ -39,13 +42,25 @@ class StagePlanner:
         self.families = {family.name: family for family in sorted(usable, key=lambda family: -family.priority)}
         # A sum of no terms is the same in every family, so a pinned config has nothing to say about it.
         self._ignores_pins = isinstance(stage, Contraction) and volume(stage.k) == 0
+        self.space = cache(lambda family: self.families[family].space())
+        self._guesses = cache(lambda family: [{"family": family, **own} for own in self.families[family].proposals()])
+
+    @property
+    def contenders(self) -> list[str]:
+        """The families that may well win, the likeliest first."""
+        best, *others = self.families
+        return [best, *(name for name in others if self.families[name].priority >= _RIVAL_PRIORITY)]
 
     def check(self, settings: Settings) -> None:
         family, own = self._split(settings)
-        for key, allowed in family.space().items():
+        for key, allowed in self.space(family.name).items():
             if own[key] not in allowed:
                 raise ConfigError(f"{key}={own[key]} is not one of: {', '.join(map(str, allowed))}")
         family.check(own)
+
+    def is_whole(self, settings: Settings) -> bool:
+        family = settings.get("family")
+        return family in self.families and settings.keys() == {"family", *self.space(family)}
 
     def is_legal(self, settings: Settings) -> bool:
         try:
@@ -59,7 +74,7 @@ class StagePlanner:
         family.emit(own, module)
 
     def proposals(self, family: str) -> Iterator[Settings]:
-        return filter(self.is_legal, ({"family": family, **own} for own in self.families[family].proposals()))
+        return filter(self.is_legal, self._guesses(family))
 
     def complete(self, pins: Settings) -> Settings:
         """The best guess that agrees with `pins`, changing up to two other settings if it must."""
@@ -68,7 +83,7 @@ class StagePlanner:
         complaint = None
         for changes in range(3):
             for family in families:
-                guesses = ({"family": family.name, **own, **pins} for own in family.proposals())
+                guesses = (guess | pins for guess in self._guesses(family.name))
                 for guess in islice(guesses, 1 if changes else None):
                     free = {key: values for key, values in family.space().items() if key not in pins}
                     for settings in _varied(guess, free, changes):
@@ -80,12 +95,35 @@ class StagePlanner:
                             return settings
         raise ConfigError(complaint)
 
-    def neighbours(self, settings: Settings) -> Iterator[Settings]:
-        """The legal settings that differ in one parameter: a number by one notch, or a name."""
-        for key, values in self.families[str(settings["family"])].space().items():
-            place = values.index(settings[key])
-            near = values if isinstance(settings[key], str) else values[max(place - 1, 0) : place + 2]
-            yield from filter(self.is_legal, ({**settings, key: value} for value in near if value != settings[key]))
+    def steps(self, settings: Settings) -> Iterator[Settings]:
+        """Settings, legal or not, with one value moved by up to two notches."""
+        for key in self.space(str(settings["family"])):
+            if key != "split_by" or settings["split_k"] != 1:
+                yield from ({**settings, key: value} for value in self._around(settings, key, 2))
+
+    def variants(self, settings: Settings) -> Iterator[Settings]:
+        """The steps, the trades between two important numbers, and the family's guesses."""
+        yield from self.steps(settings)
+        numbers = [key for key, value in settings.items() if isinstance(value, int) and importance(key) == 1]
+        yield from _varied(settings, {key: self._around(settings, key, 1) for key in numbers}, 2)
+        family = str(settings["family"])
+        # What was gained over one guess is likely to hold for the others.
+        origin = self._guesses(family)[self.closest_guess(settings)]
+        gained = {key: value for key, value in settings.items() if value != origin[key] and importance(key) < 1}
+        yield from (guess | gained for guess in self._guesses(family))
+
+    def closest_guess(self, settings: Settings) -> int:
+        """The rank of the family's guess that is most like these settings."""
+        keys = tuple(key for key in settings if key not in COUNTS)
+        apart = gaps([Config(settings)], [*map(Config, self._guesses(str(settings["family"])))], keys)[0]
+        return int((apart @ [importance(key) ** 2 for key in keys]).argmin())
+
+    def adapted(self, settings: Settings) -> Settings:
+        """Another problem's settings, with the work shared out as the family would for this problem."""
+        if settings.get("family") not in self.families:
+            return settings
+        guess = self._guesses(str(settings["family"]))[self.closest_guess(settings)]
+        return settings | {key: value for key, value in guess.items() if key in COUNTS}
 
     def sample(self, random: Random, family: str | None) -> Settings:
         """Legal settings drawn from the whole space, with small splits more likely than large ones."""
@@ -98,6 +136,11 @@ class StagePlanner:
             if self.is_legal(settings):
                 return settings
         return self.complete({"family": name})
+
+    def _around(self, settings: Settings, key: str, notches: int) -> tuple[Setting, ...]:
+        values = self.space(str(settings["family"]))[key]
+        place = values.index(settings[key])
+        return values[max(place - notches, 0) : place + notches + 1]
 
     def _families_for(self, pins: Settings) -> list[Family[Any]]:
         families = list(self.families.values())
@@ -182,28 +225,58 @@ class Planner:
                     default, [found[choice] if found else default.stage(n) for n, found in enumerate(options)]
                 )
 
-    def proposals(self, per_family: int) -> Iterator[Config]:
-        """Starting points for a search: each lowering's default, and each stage's other good guesses."""
+    def proposals(self) -> list[Config]:
+        """The families' guesses, best first. The lowerings, stages and contending families take turns."""
+        turns: list[tuple[int, Config]] = []
         for lowering in self.op.lowering_names:
-            yield (base := self.complete({"lowering": lowering}))
-            for number, stage in enumerate(self.stages(base)):
-                best = max(family.priority for family in stage.families.values())
-                for name, family in stage.families.items():
-                    count = per_family if family.priority == best else 1 if family.priority >= 4 else 0
-                    yield from (self._with(base, number, settings) for settings in islice(stage.proposals(name), count))
+            turns.append((-1, base := self.complete({"lowering": lowering})))
+            stages = self.stages(base)
+            for numbers in self._teams(base):
+                for place, family in enumerate(stages[numbers[0]].contenders):
+                    for rank, settings in enumerate(stages[numbers[0]].proposals(family)):
+                        changes = {n: stages[n].adapted(settings) for n in numbers[1:]} | {numbers[0]: settings}
+                        legal = {n: own for n, own in changes.items() if stages[n].is_legal(own)}
+                        turns.append((rank * (_RIVAL_PACE if place else 1), self._with(base, legal)))
+        return list(dict.fromkeys(config for _, config in sorted(turns, key=lambda turn: turn[0])))
 
-    def neighbours(self, config: Config) -> Iterator[Config]:
-        for number, stage in enumerate(self.stages(config)):
-            yield from (self._with(config, number, settings) for settings in stage.neighbours(config.stage(number)))
+    def variants(self, config: Config) -> Iterator[Config]:
+        """Configs with a change to one stage or one team. Some are illegal, which is too slow to find out for all."""
+        stages = self.stages(config)
+        now = [config.stage(number) for number in range(len(stages))]
+        for first, *others in self._teams(config):
+            twins = [number for number in others if now[number]["family"] == now[first]["family"]]
+            for settings in stages[first].variants(now[first]):
+                change = dict(settings.items() - now[first].items())
+                yield self._with(config, {number: now[number] | change for number in (first, *twins)})
+            for number in (first, *others) if others else ():
+                yield from (self._with(config, {number: settings}) for settings in stages[number].steps(now[number]))
+
+    def is_legal(self, config: Config) -> bool:
+        """Whether the config is whole, and within the limits of the problem and the target."""
+        if config.get("lowering", self.op.lowering_names[0]) not in self.op.lowering_names:
+            return False
+        stages = [(stage, config.stage(number)) for number, stage in enumerate(self.stages(config))]
+        return all(stage.is_whole(settings) and stage.is_legal(settings) for stage, settings in stages)
+
+    def adapted(self, config: Config) -> Config:
+        """A like problem's config, made to suit this one. Raises a ConfigError if it can't be."""
+        stages = [stage.adapted(config.stage(n)) for n, stage in enumerate(self.stages(config))]
+        return self.complete(self._joined(config, stages))
 
     def sample(self, random: Random, family: str | None = None) -> Config:
         """A random legal config, in `family` for the stages that it can take."""
         lowering = {"lowering": random.choice(self.op.lowering_names)}
         return self._joined(lowering, [stage.sample(random, family) for stage in self.stages(lowering)])
 
-    def _with(self, config: Config, number: int, settings: Settings) -> Config:
-        count = len(self.stages(config))
-        return self._joined(config, [settings if n == number else config.stage(n) for n in range(count)])
+    def _teams(self, config: Config) -> list[list[int]]:
+        """The numbers of stages that are searched as one: like contractions, such as a strided gradient's phases."""
+        teams: dict[object, list[int]] = {}
+        for number, stage in enumerate(self.stages(config)):
+            teams.setdefault(tuple(stage.families) if len(stage.families) > 1 else number, []).append(number)
+        return list(teams.values())
+
+    def _with(self, config: Config, changes: Mapping[int, Settings]) -> Config:
+        return self._joined(config, [changes.get(n) or config.stage(n) for n in range(len(self.stages(config)))])
 
     def _joined(self, like: Mapping[str, Any], stages: list[Settings]) -> Config:
         names = self.op.lowering_names
