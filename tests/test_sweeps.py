@@ -1,6 +1,7 @@
 """The sweep family and the C emitter, against the IR's interpreter."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from random import Random
 
 import drawing_sweeps
@@ -60,6 +61,45 @@ def test_each_way_to_walk_is_right(stream, problem, config):
     trial = Trial(op, stream)
     for target in (replace(PLAIN_GPU, is_cpu=True), PLAIN_GPU):
         trial.check(Executable(planner(op, target).plan(config), stream))
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "rms_norm x=300x256 weight=256",
+        "unary x=70001:unaligned out=unaligned function=exp",
+        "reorder x=3x48x25x20 out=nhwc",
+        "reduce x=300x256 axis=0",
+        "max_pool x=2x8x70x70 window=3 stride=2 padding=1",
+        "embedding table=300x256 index=301:s64",
+        "scatter_add x=300x256 index=300x250:s64 source=300x250 axis=1",
+    ],
+)
+def test_cache_hints_change_no_result(stream, problem):
+    if not stream.device.target.prefetches:
+        pytest.skip("only CPUs take cache hints")
+    op = parse_problem(problem)
+    plan = planner(op, stream.device.target).plan("prefetch=16 bypass=1")
+    assert "ask_for(" in plan.code
+    Trial(op, stream).check(Executable(plan, stream))
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        "embedding_backward dy=70x37 index=70:s64 table_shape=5,37",
+        "embedding_backward dy=9x1 index=9:s32 table_shape=2,1 dtype=f16",
+        "gather_backward dy=40x19 index=40x19:s64 x_shape=3,19 axis=0",
+        "scatter_add x=6x4 index=6x50:s64 source=6x50 axis=1",
+    ],
+)
+def test_a_cpu_scatters_without_atomics_under_any_config(stream, problem):
+    op, random = parse_problem(problem), Random(problem)
+    plans, trial = planner(op, replace(PLAIN_GPU, is_cpu=True)), Trial(op, stream)
+    drawn = (plans.sample(random) for _ in range(99))
+    for config in (None, *islice((config for config in drawn if config["lowering"] == "atomic"), 2)):
+        assert "add_float" not in plans.plan(config).code
+        trial.check(Executable(plans.plan(config), stream))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,8 +35,7 @@ def bench(
         samples = worked_ahead(Sample.of, [entry.op for entry in entries], stream, quiet=True)
         for entry in entries:
             with run.problem(entry) as record:
-                record |= contest(next(samples)(), stream, present, config)
-                record |= floors.of(entry.op) if floor else {}
+                record |= contest(next(samples)(), stream, present, config, floors if floor else None)
     names = [name for name in present if any(name in record.get("peers", ()) for record in run.records)]
     totals, versions = _totals(run.records, names), {name: peer.version for name, peer in present.items()}
     has_floors = floor and bool(totals)

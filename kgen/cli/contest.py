@@ -6,6 +6,7 @@ from functools import partial
 
 from kgen.autotune.measure import race
 from kgen.autotune.prepare import prepare
+from kgen.cli.floors import Floors
 from kgen.cli.output import note
 from kgen.cli.peers.peer import Contender, Peer, Sample
 from kgen.cli.run import Record
@@ -16,14 +17,16 @@ from kgen.verify.trial import Trial
 _LAP_SECONDS = 0.02
 
 
-def contest(sample: Sample, stream: Stream, peers: Mapping[str, Peer], pins: Pins) -> Record:
+def contest(sample: Sample, stream: Stream, peers: Mapping[str, Peer], pins: Pins, floors: Floors | None) -> Record:
     op = sample.op
     executable, choice = prepare(op, stream, pins)
     trial = Trial(op, stream, cases=sample.cases)
     trial.check(executable)
     ours = Contender(partial(trial.time, executable), sample.relative_error(trial.results()))
     theirs = [(name, contender) for name, peer in peers.items() for contender in _entrants(name, peer, sample)]
-    seconds, *others = race([partial(_lap, c) for c in (ours, *(c for _, c in theirs))], batch_seconds=_LAP_SECONDS)
+    laps = [partial(_lap, c) for c in (ours, *(c for _, c in theirs))]
+    times = race([*laps, *(floors.copies_beside(op) if floors else ())], batch_seconds=_LAP_SECONDS)
+    seconds, *others = times[: len(laps)]
     fastest: dict[str, Record] = {}
     for their_seconds, (name, contender) in sorted(zip(others, theirs, strict=True), key=lambda pair: pair[0]):
         best = {"seconds": their_seconds, "ratio": their_seconds / seconds, "relative_error": contender.error}
@@ -35,6 +38,7 @@ def contest(sample: Sample, stream: Stream, peers: Mapping[str, Peer], pins: Pin
         "flops": op.flops,
         "relative_error": ours.error,
         "peers": fastest,
+        **(floors.of(op, min(times[len(laps) :], default=None)) if floors else {}),
     }
 
 

@@ -32,7 +32,7 @@ class SweepFamily(Family[Sweep]):
     def space(self) -> Space:
         has_row = bool(self.stage.row)
         has_teams = has_row and not any(store.exclusive for store in self.stage.stores)
-        hints: Space = {"prefetch": (0, 1, 2, 4, 8), "bypass": (0, 1)} if self.target.prefetches else {}
+        hints: Space = {"prefetch": (0, 1, 2, 4, 8, 16), "bypass": (0, 1)} if self.target.prefetches else {}
         return {
             "along": ("point", "row") if has_row else ("point",),
             "width": powers_of_two(1, 16),

@@ -121,7 +121,7 @@ class Guess:
         if not self._target.prefetches:
             return params
         largest = max(upper(access.tensor.bytes) for access in self._axes.large)
-        return replace(params, prefetch=2 * (largest >= _PAST_OWN_CACHE), bypass=int(largest >= _PAST_SHARED_CACHE))
+        return replace(params, prefetch=8 * (largest >= _PAST_OWN_CACHE), bypass=int(largest >= _PAST_SHARED_CACHE))
 
     def _parts(self, groups: int, wanted: int, most: int) -> int:
         if self._points * self._row < _WORTH_A_LAUNCH or groups * 2 > wanted:

@@ -6,31 +6,34 @@ from dataclasses import replace
 from kgen.ir.access import LANE, atoms, looks_up
 from kgen.ir.index import Index, Var, upper
 from kgen.ir.tensor import Store, Tensor
-from kgen.ir.value import Value, loads
+from kgen.ir.value import Load, Value, nodes
 from kgen.schedules.sweep_walk import Walk
 
 LINE_BYTES = 64
 _SMALL_BYTES = 256 << 10  # a tensor that stays in a core's own cache
 
 
-def prefetches(values: Sequence[Value], walk: Walk) -> list[tuple[Tensor, Index]]:
+def prefetches(values: Sequence[Value], stores: Sequence[Store], walk: Walk) -> list[tuple[Tensor, Index]]:
     """One address for each cache line that the large vector loads will read some KiB from now."""
     found: dict[tuple[Tensor, Index], Index] = {}
-    for load in loads(*values) if walk.params.prefetch else ():
+    for load in nodes(values, [store.offset for store in stores]) if walk.params.prefetch else ():
+        if not isinstance(load, Load) or upper(load.tensor.bytes) <= _SMALL_BYTES:
+            continue
         step, per_line = load.offset.stride(LANE), LINE_BYTES // load.stored.size
-        if step in (1, 2) and upper(load.tensor.bytes) > _SMALL_BYTES:
-            first = _later(load.offset.substitute({LANE: 0}), walk.params.prefetch * 1024 // load.stored.size, walk)
-            for at in (first + start for start in range(0, int(step) * walk.width, per_line)):
-                found.setdefault((load.tensor, at - at.constant + round(at.constant / per_line)), at)
+        if step in (1, 2) or (step is not None and walk.transposes):
+            later = _later(load.offset, walk.params.prefetch * 1024 // load.stored.size, walk)
+            for lane in range(0, walk.width, per_line // int(step) if step in (1, 2) else 1):
+                at = later.substitute({LANE: lane})
+                found.setdefault((load.tensor, at - at.constant + at.constant // per_line), at)
     return [(tensor, at) for (tensor, _), at in found.items()]
 
 
 def _later(address: Index, elements: int, walk: Walk) -> Index:
-    """Most loads go straight through memory. One that goes down columns, or where data say, follows its loop."""
+    """Most loads go straight through memory. One that goes by columns, tiles or data follows its loop."""
     loops = {atom.name: atom for atom in atoms(address) if isinstance(atom, Var)}
     if walk.params.along == "point" and "turn" in loops:
         loop = loops["turn"]
-    elif looks_up(address, "visit") and "visit" in loops:
+    elif (walk.transposes or looks_up(address, "visit")) and "visit" in loops:
         loop = loops["visit"]
     else:
         return address + elements

@@ -53,10 +53,11 @@ class Passes:
         self.arrays: list[str] = []
         self.passes = [Pass(list(reduction.items)) for reduction in self.reductions]
         self.passes += [Pass([where(s.guard, s.value, 0) if s.summed else s.value for s in stores])] if stores else []
-        self.point_prefetches = prefetches([store.value for store in self.point_stores], walk)
+        self.point_prefetches = prefetches([store.value for store in self.point_stores], self.point_stores, walk)
         for number, current in enumerate(self.passes):
             earlier = {place for before in self.passes[:number] for place in before.prefetches}
-            current.prefetches = [place for place in prefetches(current.values, walk) if place not in earlier]
+            wanted = prefetches(current.values, stores if current is self.passes[-1] else (), walk)
+            current.prefetches = [place for place in wanted if place not in earlier]
         self._share_values()
         for current in self.passes if not (walk.counts_turns or target.is_cpu) else ():
             self._load_ahead(current)

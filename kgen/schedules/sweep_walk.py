@@ -49,12 +49,13 @@ class Walk:
         self._extents = {name: volume(run) for name, run in self._runs.items()}
 
         self._stacks = params.tile == "across" and not along_row
+        self.transposes = self._stacks and axes.transposes
         self._overlaps = may_overlap and self._can_redo_points(sweep)
         down, along = (
             ceil_div(self._extents["cross"], params.unroll),
             ceil_div(self._extents["inner"], self.point_width),
         )
-        tile = [min(_TILE, upper(size)) if self._stacks and axes.transposes else 1 for size in (down, along)]
+        tile = [min(_TILE, upper(size)) if self.transposes else 1 for size in (down, along)]
         self._digits = [self._extents["outer"], ceil_div(down, tile[0]), ceil_div(along, tile[1]), *tile]
         self._rounds = ceil_div(product(self._digits), params.points * (1 if self._stacks else params.unroll))
         self._point_groups = ceil_div(self._rounds, params.chunk)
