@@ -8,6 +8,8 @@ from dataclasses import replace
 from functools import cache, cached_property
 from typing import TypeAlias
 
+import numpy as np
+
 from kgen.codegen.environment import render
 from kgen.errors import DeviceError
 from kgen.ir.target import HOPPER_LOCAL_BYTES, Target
@@ -63,6 +65,7 @@ class Device:
         """None of this is documented or reported, so each feature is tried."""
         handle, portable = self.handle, self._portable_target
         if self.is_cpu:
+            self._require_running()
             return replace(portable, prefetches=self._builds(prefetch=True))
         if "cl_nv_device_attribute_query" not in handle.extensions or not self._builds(ptx=True):
             return portable
@@ -71,6 +74,22 @@ class Device:
         )
         usable = (size for size in sizes if self._builds(ptx=True, wgmma_bytes=size))
         return replace(portable, ptx=True, wgmma_local_bytes=next(usable, 0))
+
+    def _require_running(self) -> None:
+        """PoCL without a linker reports no error, and leaves every output unwritten."""
+        flag, queue = np.zeros(1, np.int32), self.queue
+        try:
+            buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=flag)
+            program = Program(self.context, "__kernel void probe(__global int *flag) { *flag = 1; }")
+            program._build(b"", [self.handle])
+            cl.Kernel(program, "probe")(queue, (1,), (1,), buffer)
+            cl.enqueue_copy(queue, flag, buffer)
+        except cl.Error as error:
+            raise DeviceError(f"{self} can't run the simplest kernel: {error}; try another device") from error
+        if not flag[0]:
+            raise DeviceError(
+                f"{self} doesn't run the kernels that it builds; PoCL needs a linker, so install binutils"
+            )
 
     def _builds(self, prefetch: bool = False, ptx: bool = False, wgmma_bytes: int = 0) -> bool:
         program = Program(self.context, render("probe.cl.j2", prefetch=prefetch, ptx=ptx, wgmma_bytes=wgmma_bytes))
