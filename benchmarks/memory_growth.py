@@ -12,7 +12,7 @@ STEPS = 5
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=100_000)
-    calls, host = parser.parse_args().calls, np.ones((32, 32), np.float32)
+    calls, host = parser.parse_args().calls, np.ones((160, 160), np.float32)
     for kind, a in {"kgen.Array": kgen.asarray(host), "NumPy": host}.items():
         np.asarray(kgen.softmax(kgen.matmul(a, a)))
         sizes = [psutil.Process().memory_info().rss]

@@ -16,6 +16,6 @@ def test_a_pages_python_examples_run_in_order(page):
 
 
 def test_the_quickstart_uses_a_winner_of_the_quick_suite():
-    run_python("from kgen.cli import main; main(['tune', '--suite', 'quick', '--op', 'matmul', '--budget', '0'])")
+    run_python("from kgen.cli import main; main(['tune', '--suite', 'quick', '--op', 'matmul', '--candidates', '1'])")
     output, log = run_python((ROOT / "examples" / "quickstart.py").read_text())
     assert "runs the winner config" in log and "float32 (128, 512)" in output

@@ -1,6 +1,7 @@
 """Calls on drivers with the limits and faults that users report, mimicked on this machine's device."""
 
 import gc
+import itertools
 import sys
 import warnings
 from dataclasses import replace
@@ -24,6 +25,7 @@ from kgen.runtime.driver import cl
 from kgen.runtime.stream import choose_stream
 
 GPU = named_target("gpu")
+UNUSED = itertools.count(10**9, 1000)
 
 
 class Driver:
@@ -35,7 +37,7 @@ class Driver:
     def __call__(self, target, unknown=(), barrier_limit=None, launches=lambda kernel, size: True):
         self.patch.setattr(self.device, "_full_target", target)
         self.patch.setattr(prepare, "_said", set())
-        self.patch.setattr(winners, "changes", winners.changes + 1000 + id(self))
+        self.patch.setattr(winners, "changes", next(UNUSED))  # so that calls prepare anew
         kernels = build._kernels
 
         def restricted(program, plan, handle):
@@ -45,6 +47,11 @@ class Driver:
             return [Kernel(kernel, limit, launches) for kernel in kernels(program, plan, handle)]
 
         self.patch.setattr(build, "_kernels", restricted)
+
+    def prefer(self, config):
+        """Make this the default."""
+        choose = prepare.choose
+        self.patch.setattr(prepare, "choose", lambda *given: replace(choose(*given[:3], config), origin="default"))
 
 
 class Kernel:
@@ -113,12 +120,10 @@ def test_a_refused_family_is_said_once_for_all_problems_and_a_pinned_one_raises(
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-def test_an_update_is_applied_once_though_a_later_launch_of_its_plan_is_refused(driver, monkeypatch):
+def test_an_update_is_applied_once_though_a_later_launch_of_its_plan_is_refused(driver):
     launched = []
     driver(GPU, launches=lambda kernel, size: launched.append(kernel) or len(launched) != 2)
-    choose = prepare.choose
-    atomic = "family=tiled split_k=2 split_by=atomic"
-    monkeypatch.setattr(prepare, "choose", lambda *given: replace(choose(*given[:3], atomic), origin="default"))
+    driver.prefer("family=tiled split_k=2 split_by=atomic")
     out = kgen.matmul(ones(64, 64), ones(64, 64), beta=2, out=ones(64, 64))
     assert_same(out, ones(64, 64) * 66)
     assert len(launched) > 2
@@ -153,6 +158,7 @@ def test_a_cap_on_one_buffer_refuses_an_array_with_the_sizes_and_steers_around_s
     monkeypatch.setattr(driver.device, "max_buffer_bytes", 40_000)
     with pytest.raises(kgen.OutOfMemoryError, match=r"40004 bytes is over the limit of 40000"):
         kgen.exp(ones(10_001))
+    driver.prefer("family=vector split_k=2 split_by=scratch")
     with pytest.warns(RuntimeWarning, match=r"scratch buffer of \d+ bytes"):
         assert_same(kgen.matmul(ones(99, 101), ones(101, 99)), ones(99, 99) * 101)
 
@@ -189,3 +195,12 @@ def test_repeated_calls_keep_no_objects_and_no_device_memory(put):
 
     (blocks, device_bytes), (later_blocks, later_device_bytes) = held_after(200), held_after(2000)
     assert later_blocks - blocks < 200 and later_device_bytes == device_bytes
+
+
+def test_a_caller_that_never_waits_cannot_queue_without_end(monkeypatch):
+    monkeypatch.setattr("kgen.runtime.stream._BACKLOG", 4)
+    queue = cl.CommandQueue(find_device().context)
+    a = kgen.asarray(ones(512, 512), queue=queue)
+    events = [kgen.matmul(a, a).events[0] for _ in range(20)]
+    assert all(event.command_execution_status == cl.command_execution_status.COMPLETE for event in events[:-8])
+    queue.finish()

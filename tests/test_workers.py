@@ -1,11 +1,13 @@
 """Tuning with real worker processes, which really crash, hang and get killed."""
 
 import json
+import math
 import os
 import re
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -14,6 +16,8 @@ from using import ROOT, run_python, start_python
 
 import kgen
 from kgen.autotune import search
+from kgen.autotune.agenda import Agenda
+from kgen.autotune.suite import tune_suite
 from kgen.autotune.journal import Journal
 from kgen.autotune.local import LocalRunner
 from kgen.autotune.search import Limits, tune
@@ -110,6 +114,16 @@ def test_a_worker_that_is_killed_from_outside_blames_no_candidate(sabotage):
     with LocalRunner(find_device()) as runner:
         report = tune(OP, runner, Limits(outstanding=1), kill_the_workers)
     assert len(report.attempts) == 3 and not failures(report)
+
+
+def test_several_problems_share_the_workers_and_outlast_each_others_crashes(sabotage):
+    sabotage({2: "crash", 3: None})
+    promises = {op: 1 for op in (OP, replace(OP, deterministic=True), replace(OP, precision="tf32"))}
+    with LocalRunner(find_device()) as runner:
+        runner.shares_cores, runner.builders = False, 6  # as on a GPU
+        outcomes = tune_suite(Agenda(promises, math.inf), runner, 3, lambda _: None, lambda: None)
+        failed = {op: list(failures(report)) for _, op, report in outcomes}
+    assert failed == {op: [2] if op == OP else [] for op in promises}
 
 
 def test_a_script_needs_no_main_guard_and_its_workers_serve_the_whole_block(sabotage, tmp_path):

@@ -15,6 +15,7 @@ Queue: TypeAlias = cl.CommandQueue
 Event: TypeAlias = cl.Event
 Buffer: TypeAlias = cl.Buffer
 _IDLE_SHARE = 8  # the pool gives idle memory back once it is this fraction of the device's
+_BACKLOG = 2048  # a caller runs at most twice this many commands ahead, since each takes the driver's memory
 
 
 class Resident(Protocol):
@@ -37,6 +38,8 @@ class Stream:
         self._lock = threading.RLock()
         self._last: list[Event] = []
         self._borrowers: dict[int, Event] = {}  # other streams' latest commands on this one's memory
+        self._submitted = 0
+        self._milestone: list[Event] = []
 
     def require_room(self, size: int) -> None:
         if size > self.device.max_buffer_bytes:
@@ -90,6 +93,10 @@ class Stream:
             for lender in lenders:
                 lender._borrowers[id(self)] = event
                 self.queue.flush()
+            self._submitted += 1
+            if self._submitted % _BACKLOG == 0:
+                earlier, self._milestone = self._milestone, self._last
+                self.wait(earlier)
             return event
 
     def wait(self, events: Sequence[Event]) -> None:
