@@ -95,8 +95,9 @@ class Cluster:
                         yield model, op, DeviceError(f"{_MAX_LOSSES} workers were lost while tuning '{op}'")
             for address, model in workers.items():
                 if address not in running and not agendas[model].is_over:
-                    op, seconds = agendas[model].take(Counter(workers.values())[model])
-                    running[address] = model, op, self._submit(address, model, op, Limits(seconds, candidates))
+                    op, share = agendas[model].take(Counter(workers.values())[model])
+                    limits = Limits(agendas[model].seconds_left, candidates, share=share)
+                    running[address] = model, op, self._submit(address, model, op, limits)
                     on_start(op)
             for model, agenda in agendas.items():
                 while agenda.waiting and time.monotonic() - last_seen[model] > PATIENCE_SECONDS:

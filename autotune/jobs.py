@@ -17,7 +17,7 @@ from kgen.runtime.executable import Executable
 from kgen.runtime.stream import Stream, choose_stream
 from kgen.schedules.planner import planner
 from kgen.verify.cases import Case, make_case
-from kgen.verify.trial import Trial
+from kgen.verify.trial import Trial, bound
 
 
 class CaseFile(NamedTuple):
@@ -60,7 +60,7 @@ def open_device(number: int, name: str) -> None:
 def write_case(op: Op, whole: bool, path: Path) -> CaseFile:
     buffers: list[pickle.PickleBuffer] = []
     try:
-        head = pickle.dumps(make_case(op, whole), protocol=5, buffer_callback=buffers.append)
+        head = pickle.dumps(make_case(bound(op)[0], whole), protocol=5, buffer_callback=buffers.append)
         parts = [memoryview(head), *(buffer.raw() for buffer in buffers)]
         with path.open("wb") as file:
             return CaseFile(path, [file.write(part) for part in parts])

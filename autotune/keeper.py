@@ -17,6 +17,6 @@ if __name__ == "__main__":
     while os.getppid() == parent and not select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
         pass
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    os.killpg(0, signal.SIGTERM)  # so that they write no more
+    os.killpg(os.getpid(), signal.SIGTERM)  # so that they write no more
     shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+    os.killpg(os.getpid(), signal.SIGKILL)

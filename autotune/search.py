@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
+from kgen.autotune.agenda import work
 from kgen.autotune.choice import choose
 from kgen.autotune.journal import Attempt, Journal
 from kgen.autotune.measure import ROUNDS, race, race_seconds, screen
@@ -40,11 +41,10 @@ class Report:
 
 @dataclass(frozen=True)
 class Limits:
-    """No candidate starts after `budget` seconds, once one has passed its check."""
-
-    budget: float = math.inf
+    budget: float = math.inf  # seconds in all
     candidates: int = CANDIDATES
     outstanding: int = MAX_OUTSTANDING
+    share: float = math.inf  # seconds once the problem is loaded, so that starting the workers isn't charged to it
 
 
 def tune(
@@ -108,6 +108,7 @@ class _Search:
         return min(self.times.values(), default=math.inf)
 
     def explore(self, on_candidate: Callable[[], object]) -> None:
+        self.deadline = min(self.deadline, time.monotonic() + self.limits.share)
         quiet = self.runner.shares_cores
         width = min(self.limits.outstanding, self.runner.builders + (not quiet))
         threads = ThreadPoolExecutor(width)
@@ -193,8 +194,7 @@ class _Search:
     def _patience(self, runs: int) -> float:
         if self.times:
             return RUN_SECONDS + runs * _SLOWDOWN * self.best
-        size = sum(int(tensor.bytes) for tensor in self.op.tensors.values())
-        return RUN_SECONDS + runs * (self.op.flops + size) / _SLOWEST_FLOPS
+        return RUN_SECONDS + runs * work(self.op) / _SLOWEST_FLOPS
 
     def _time(self, source: str, runs: int) -> float:
         expected = runs * self.times.get(source, 0)

@@ -30,9 +30,10 @@ def tune_suite(
     try:
         while running or not agenda.is_over:
             while len(running) < lanes and not agenda.is_over:
-                op, seconds = agenda.take(lanes)
+                op, share = agenda.take(lanes)
+                limits = Limits(agenda.seconds_left, candidates, outstanding, share)
                 on_start(op)
-                running[threads.submit(tune, op, runner, Limits(seconds, candidates, outstanding), on_candidate)] = op
+                running[threads.submit(tune, op, runner, limits, on_candidate)] = op
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 error = future.exception()
                 yield runner.identity, running.pop(future), error if isinstance(error, Error) else future.result()

@@ -204,3 +204,9 @@ def test_a_caller_that_never_waits_cannot_queue_without_end(monkeypatch):
     events = [kgen.matmul(a, a).events[0] for _ in range(20)]
     assert all(event.command_execution_status == cl.command_execution_status.COMPLETE for event in events[:-8])
     queue.finish()
+
+
+def test_a_problem_too_large_to_check_runs_untuned(monkeypatch):
+    monkeypatch.setattr(find_device(), "memory_bytes", 50_000)
+    with pytest.warns(RuntimeWarning, match=r"not tuning: checking .* takes \d+ bytes"), kgen.tuning():
+        assert_same(kgen.matmul(ones(64, 65), ones(65, 64)), ones(64, 64) * 65)

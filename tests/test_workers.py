@@ -17,10 +17,10 @@ from using import ROOT, run_python, start_python
 import kgen
 from kgen.autotune import search
 from kgen.autotune.agenda import Agenda
-from kgen.autotune.suite import tune_suite
 from kgen.autotune.journal import Journal
 from kgen.autotune.local import LocalRunner
 from kgen.autotune.search import Limits, tune
+from kgen.autotune.suite import tune_suite
 from kgen.autotune.winners import winners
 from kgen.runtime.device import find_device
 
@@ -118,7 +118,7 @@ def test_a_worker_that_is_killed_from_outside_blames_no_candidate(sabotage):
 
 def test_several_problems_share_the_workers_and_outlast_each_others_crashes(sabotage):
     sabotage({2: "crash", 3: None})
-    promises = {op: 1 for op in (OP, replace(OP, deterministic=True), replace(OP, precision="tf32"))}
+    promises = dict.fromkeys((OP, replace(OP, deterministic=True), replace(OP, precision="tf32")), 1)
     with LocalRunner(find_device()) as runner:
         runner.shares_cores, runner.builders = False, 6  # as on a GPU
         outcomes = tune_suite(Agenda(promises, math.inf), runner, 3, lambda _: None, lambda: None)

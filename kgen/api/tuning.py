@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -11,7 +12,7 @@ from numbers import Real
 from kgen.autotune.choice import choose
 from kgen.autotune.local import LocalRunner
 from kgen.autotune.search import Limits, tune
-from kgen.errors import ArgumentError
+from kgen.errors import ArgumentError, OutOfMemoryError
 from kgen.ir.op import Op
 from kgen.runtime.device import Device
 from kgen.runtime.stream import Stream
@@ -36,7 +37,11 @@ class Session:
                 start = time.monotonic()
                 if device not in self._runners:
                     self._runners[device] = self._open.enter_context(LocalRunner(device))
-                tune(op, self._runners[device], Limits(self.budget / 2))  # half is kept for the calls to come
+                limits = Limits(self.budget, share=self.budget / 2)  # half is kept for the calls to come
+                try:
+                    tune(op, self._runners[device], limits)
+                except OutOfMemoryError as error:  # the call itself needs far less
+                    warnings.warn(f"kgen: not tuning: {error}", RuntimeWarning, stacklevel=2)
                 self.budget -= time.monotonic() - start
 
     def close(self) -> None:

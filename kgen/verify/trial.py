@@ -30,7 +30,7 @@ def bound(op: Op, extents: Mapping[str, int] | None = None) -> tuple[Op, dict[st
 
 def bytes_needed(op: Op) -> int:
     """Both cases' tensors, the outputs that they expect, and one set of outputs to write."""
-    return sum(int(tensor.bytes) * (5 if name in op.outputs else 2) for name, tensor in op.tensors.items())
+    return sum(int(tensor.bytes) * (5 if name in op.outputs else 2) for name, tensor in bound(op)[0].tensors.items())
 
 
 def require_room(op: Op, device: Device) -> None:
