@@ -184,3 +184,15 @@ def test_an_equal_attribute_of_another_type_is_still_checked(good, bad):
     np.testing.assert_array_equal(kgen.conv(x, w, **good), [[[2, 2, 2]]])
     with pytest.raises(kgen.Error):
         kgen.conv(x, w, **bad)
+
+
+@pytest.mark.parametrize("option", [{"deterministic": "no"}, {"check_indices": np.ones(2)}], ids=min)
+def test_an_option_that_is_neither_true_nor_false_is_refused(option):
+    with pytest.raises(kgen.DTypeError, match=f"{min(option)} is a .*; pass True or False"):
+        kgen.relu(X, **option)
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("relu", [[1.0]]), ("add_backward", [X, X, X[:3]]), ("sum", [X, 7])])
+def test_an_error_names_the_call_and_not_the_op_behind_it(name, arguments):
+    with pytest.raises(kgen.Error, match=f"^{name}: "):
+        getattr(kgen, name)(*arguments)

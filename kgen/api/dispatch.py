@@ -7,10 +7,11 @@ from typing import Any, TypedDict
 
 import numpy as np
 
+from kgen.api.flags import flag
 from kgen.api.operands import Operands
 from kgen.api.prepared import prepared
 from kgen.api.tracing import observers
-from kgen.errors import ArgumentError, DTypeError, unknown
+from kgen.errors import ArgumentError, DTypeError, Error, unknown
 from kgen.ir.dtype import DType
 from kgen.ir.op import Op
 from kgen.ops.reduction import Reduce
@@ -46,12 +47,32 @@ def call(
     Results are NumPy arrays if all the arrays are, and pyopencl's if those are the only others.
     An array that the op updates may be among `inputs` or `outputs`.
     """
+    try:
+        return _call(op_type, inputs, outputs, attributes, scalars, options)
+    except Error as error:
+        variant, prefix = attributes.get("function") or attributes.get("kind"), f"{op_type.name}: "
+        if variant and str(error).startswith(prefix):  # one op serves several calls, and the user knows only the call
+            suffix = "_backward" * op_type.name.endswith("_backward")
+            error.args = (f"{variant}{suffix}: {str(error).removeprefix(prefix)}",)
+        raise
+
+
+def _call(
+    op_type: type[Op],
+    inputs: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    attributes: Mapping[str, Any],
+    scalars: Mapping[str, Any],
+    options: Options,
+) -> list[Any]:
     if strange := options.keys() - Options.__optional_keys__:
         raise DTypeError(f"{op_type.name}: {unknown('keyword', min(strange), Options.__annotations__)}")
     given = {name: array for name, array in (*inputs.items(), *outputs.items()) if array is not None}
     operands = Operands(op_type.name, given, options.get("device"), options.get("queue"))
-    if options:
-        attributes = {**attributes, **{key: options[key] for key in ("precision", "deterministic") if key in options}}
+    if "precision" in options:
+        attributes = {**attributes, "precision": options["precision"]}
+    if "deterministic" in options:
+        attributes = {**attributes, "deterministic": flag(op_type.name, "deterministic", options["deterministic"])}
     ready = prepared(op_type, operands.tensors, attributes, options.get("config"), operands.stream)
     if extents := ready.extents:
         ready.count_shared_call()
@@ -60,7 +81,7 @@ def call(
 
     if ready.number_types:
         scalars = {name: _as(dtype, op_type.name, name, scalars[name]) for name, dtype in ready.number_types.items()}
-    if options.get("check_indices", True):
+    if "check_indices" not in options or flag(op_type.name, "check_indices", options["check_indices"]):
         for name, allowed in ready.index_ranges.items():
             if not _is_large_and_within(operands, name, allowed.extent):
                 allowed.require(op_type.name, name, operands.contents(name))

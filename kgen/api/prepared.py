@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
 from functools import lru_cache
+from itertools import chain
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,10 +24,12 @@ from kgen.ir.tensor import Tensor
 from kgen.ops.broadcasting import Broadcasting
 from kgen.ops.indexed import Indexed
 from kgen.runtime.executable import Executable
+from kgen.runtime.fallback import Resilient, simpler_plans
 from kgen.runtime.stream import Stream
 from kgen.schedules.planner import Pins, planner
 
 Aliases: TypeAlias = tuple[tuple[str, str | None], ...]
+_log = logging.getLogger("kgen")
 
 
 class Kernels:
@@ -35,9 +38,9 @@ class Kernels:
     def __init__(self, op: Op, stream: Stream, config: Pins = None) -> None:
         self.op, self._stream = op, stream
         self.executable, choice = prepare(op, stream, config)
-        logging.getLogger("kgen").info(
-            "%s on %s runs the %s config: %s", op, stream.device, choice.origin, choice.config
-        )
+        self._is_pinned = bool(config)
+        source = f" (tuned for {choice.neighbour})" if choice.neighbour else ""
+        _log.info("%s on %s runs the %s config: %s%s", op, stream.device, choice.origin, choice.config, source)
         self._variants: dict[Aliases, tuple[Executable, dict[str, str]]] = {}
 
     def overwriting(self, overwritten: Mapping[str, str | None]) -> tuple[Executable, Mapping[str, str]]:
@@ -48,8 +51,10 @@ class Kernels:
             stages = self.op.stages(str(config.get("lowering", "")))
             kept = {name: result for name, result in key if result and may_overwrite(stages, name, result)}
             if kept:
-                plan = planner(in_place(self.op, kept), self._stream.device.target).plan(config)
-                executable = Executable(plan, self._stream)
+                op, target = in_place(self.op, kept), self._stream.device.target
+                simpler = () if self._is_pinned else simpler_plans(op, target)
+                alike = (plan for plan in simpler if plan.config.get("lowering") == config.get("lowering"))
+                executable = Resilient(op, self._stream, chain([planner(op, target).plan(config)], alike))
             self._variants[key] = executable, kept
         return self._variants[key]
 
@@ -92,7 +97,7 @@ def _general_kernels(op: Op, stream: Stream, target: Target, store_changes: int)
     try:
         return Kernels(op, stream)
     except (Error, NotLiteralError) as refusal:
-        logging.getLogger("kgen").info("each shape of %s gets a build of its own: %s", op, refusal)
+        _log.info("each shape of %s gets a build of its own: %s", op, refusal)
         return None
 
 
