@@ -39,6 +39,14 @@ def test_batch_norm_infers_from_given_statistics():
         assert_close(mine, theirs)
 
 
+def test_inference_takes_the_same_out_as_training():
+    x, out, given = noise(2, 3, 4), ones(2, 3, 4), {"mean": noise(3), "variance": ones(3)}
+    assert kgen.batch_norm(x, **given, out=(out, None, None))[0] is out
+    assert_close(out, x - noise(3)[:, None])
+    with pytest.raises(kgen.ArgumentError, match="measures none"):
+        kgen.batch_norm(x, **given, out=(out, ones(3), None))
+
+
 def test_running_statistics_move_toward_the_mean_and_the_unbiased_variance():
     x, mean, variance = noise(7, 3), noise(3), ones(3)
     theirs = torch.tensor(mean), torch.tensor(variance)

@@ -214,3 +214,11 @@ def test_a_depthwise_pass_is_one_stage_that_shares_its_loads(problem):
     op = parse_problem(f"{problem} padding=1 groups=16")
     (stage,) = op.stages()
     assert op.lowering_names == ["stencil", "direct"] and len(stage.stores) > 1
+
+
+@pytest.mark.parametrize(("byte", "most"), [(np.uint8(255), 65793), (np.int8(-128), 131071)])
+def test_an_8_bit_sum_is_exact_up_to_its_limit_and_refused_past_it(byte, most):
+    x, w = np.full((1, most + 1), byte), np.full((1, most + 1), -128, np.int8)
+    assert kgen.inner_product(x[:, 1:], w[:, 1:]).item() == most * int(byte) * -128
+    with pytest.raises(kgen.ShapeError, match=f"could overflow int32; the limit is {most}"):
+        kgen.inner_product(x, w)

@@ -139,3 +139,9 @@ def test_any_blocked_tensor_reads_back_from_its_text(seed):
 def test_a_malformed_tensor_is_refused(text, complaint):
     with pytest.raises(kgen.ArgumentError, match=complaint):
         parse_tensor(text, DType.F32)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "uint16", "int32", "uint32", "int64"])
+def test_nan_becomes_zero_in_every_integer_type(device, dtype):
+    data = np.resize(np.float32([np.nan, 3, -np.nan]), 67)
+    assert kgen.reorder(data, None, dtype, device=device).tolist() == np.nan_to_num(data).tolist()

@@ -37,12 +37,13 @@ def batch_norm(
         raise ArgumentError("batch_norm: only one of running_mean and running_variance is given; pass both or neither")
     inputs = {"x": x, "scale": scale, "shift": shift, "mean": mean, "variance": variance, "residual": residual}
     inputs |= {"running_mean": running_mean, "running_variance": running_variance}
-    outputs = named_outputs("batch_norm", ["out", "batch_mean", "batch_variance"] if mean is None else ["out"], out)
+    outputs = named_outputs("batch_norm", ["out", "batch_mean", "batch_variance"], out)
+    if mean is not None and not (outputs["batch_mean"] is None and outputs["batch_variance"] is None):
+        raise ArgumentError("batch_norm: mean and variance are given, so it measures none; pass out=(y, None, None)")
     scalars = {"eps": _eps(BatchNorm, eps), "momentum": number_within("batch_norm", "momentum", momentum, 0, 1)}
     attributes = {"activation": activation, "running": running_mean is not None}
-    y, *statistics = call(BatchNorm, inputs, outputs, attributes, scalars, options)
-    mean, variance = statistics or (mean, variance)
-    return y, mean, variance
+    y, batch_mean, batch_variance = call(BatchNorm, inputs, outputs, attributes, scalars, options)
+    return (y, batch_mean, batch_variance) if mean is None else (y, mean, variance)
 
 
 def batch_norm_backward(

@@ -39,7 +39,7 @@ class Operands:
         if not isinstance(given, np.ndarray | np.generic) or isinstance(given, np.ma.MaskedArray):
             raise DTypeError(
                 f"{self.op}: {name} is a {type(given).__name__}; pass a NumPy array, such as "
-                f"np.asarray({name}, 'float32'), a kgen.Array or a pyopencl array"
+                f"np.asarray({name}, dtype), a kgen.Array or a pyopencl array"
             )
         array = self.on_host[name] = host.compact(given if type(given) is np.ndarray else np.asarray(given))
         try:

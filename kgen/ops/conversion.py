@@ -11,6 +11,8 @@ def converted(value: Value, dtype: DType) -> Value:
     if dtype.is_float or DType.BOOL in (dtype, value.dtype) or value.dtype is dtype.compute:
         return value
     if value.dtype.is_float:
+        if dtype.compute is DType.U32:  # Intel's CPU runtime saturates NaN to the largest value
+            value = where(apply("eq", value, value), value, 0)
         return apply("rint", value)
     source, goal = np.iinfo(value.dtype.numpy), np.iinfo(dtype.numpy)
     if source.min < goal.min:

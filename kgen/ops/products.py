@@ -22,6 +22,7 @@ from kgen.ops.wish import GrantsWishes, Wish
 
 BYTES = (DType.U8, DType.S8)
 _BYTE_PRODUCT = 8000  # the typical size of a product of two random bytes
+_MOST_EXACT_TERMS = {DType.U8: 2**31 // (255 * 128), DType.S8: (2**31 - 1) // (128 * 128)}
 
 
 class ProductOp(GrantsWishes):
@@ -98,6 +99,11 @@ class ForwardProduct(ProductOp):
             raise DTypeError(
                 f"{self.name}: {first.name} is {first.dtype.value} and {second.name} is {second.dtype.value}; "
                 f"an 8-bit product takes {second.name} as int8"
+            )
+        if self.terms > (most := _MOST_EXACT_TERMS[first.dtype]):
+            raise ShapeError(
+                f"{self.name}: a sum of {self.terms} products of {first.dtype.value} and int8 could overflow int32; "
+                f"the limit is {most}, so split the sum, or use floats"
             )
         has_floats = any(tensor.dtype.is_float for tensor in (epilogue.scale, epilogue.bias) if tensor)
         return DType.S32 if self.is_exact and not has_floats else DType.F32
