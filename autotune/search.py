@@ -24,6 +24,7 @@ from kgen.schedules.planner import planner
 CANDIDATES = 40
 RUN_SECONDS = 15.0  # a run's deadline beyond its expected time: some drivers compile at the first launch
 MAX_OUTSTANDING = 8  # more would be chosen without knowing enough results
+_FEWEST_CANDIDATES = 8  # a shorter search hardly repays loading its problem
 _SLOWDOWN = 20  # a run this many times slower than the best is not waited for
 _SLOWEST_FLOPS = 1e8
 _FINALISTS = 4
@@ -57,10 +58,11 @@ def tune(
     """Search, and store the winner. It must beat `incumbent`, by default the config that a call gets now."""
     search = _Search(op, runner, limits, incumbent)
     with runner.loaded(op):
-        search.explore(on_candidate)
+        is_complete = search.explore(on_candidate)
         report = search.conclude()
     winners.save(report.winner)
-    search.journal.finish()
+    if is_complete:  # otherwise the next run goes on with it
+        search.journal.finish()
     return report
 
 
@@ -75,7 +77,7 @@ class _Built:
 class _Search:
     def __init__(self, op: Op, runner: Runner, limits: Limits, incumbent: Config | None) -> None:
         self.op, self.runner, self.limits = op, runner, limits
-        self.deadline = time.monotonic() + limits.budget
+        self.end_of_budget = self.end_of_share = time.monotonic() + limits.budget
         self.journal = Journal(op.text, runner.identity, runner.driver)
         self.resumed = resumed = list(self.journal.attempts.values()) if self.journal.is_unfinished else []
         self.start = time.monotonic() - max((attempt.elapsed for attempt in resumed), default=0)
@@ -107,8 +109,13 @@ class _Search:
     def best(self) -> float:
         return min(self.times.values(), default=math.inf)
 
-    def explore(self, on_candidate: Callable[[], object]) -> None:
-        self.deadline = min(self.deadline, time.monotonic() + self.limits.share)
+    @property
+    def deadline(self) -> float:
+        return min(self.end_of_budget, self.end_of_share if len(self.attempts) >= _FEWEST_CANDIDATES else math.inf)
+
+    def explore(self, on_candidate: Callable[[], object]) -> bool:
+        """Returns whether enough was tried to call the problem tuned."""
+        self.end_of_share = time.monotonic() + self.limits.share
         quiet = self.runner.shares_cores
         width = min(self.limits.outstanding, self.runner.builders + (not quiet))
         threads = ThreadPoolExecutor(width)
@@ -117,7 +124,7 @@ class _Search:
                 while len(self.pending) < width and self._wants_more() and (config := self.strategy.ask()) is not None:
                     self.pending.append(threads.submit(self._build, config))
                 if not self.pending:
-                    break
+                    return True
                 for future in self._ready(quiet):
                     if self._time_left() > 0:
                         self.pending.remove(future)
@@ -125,6 +132,7 @@ class _Search:
                             on_candidate()
         finally:
             threads.shutdown(wait=False)
+        return len(self.attempts) >= min(_FEWEST_CANDIDATES, self.limits.candidates)
 
     def _wants_more(self) -> bool:
         candidates, started = self.limits.candidates, len(self.attempts) + len(self.pending)

@@ -19,7 +19,7 @@ from kgen.autotune.search import Limits, tune
 from kgen.autotune.winners import winners
 from kgen.ir.target import named_target
 from kgen.problems.text import parse_problem
-from kgen.runtime import build
+from kgen.runtime import executable
 from kgen.runtime.device import Device, find_device
 from kgen.runtime.driver import cl
 from kgen.runtime.stream import choose_stream
@@ -38,15 +38,15 @@ class Driver:
         self.patch.setattr(self.device, "_full_target", target)
         self.patch.setattr(prepare, "_said", set())
         self.patch.setattr(winners, "changes", next(UNUSED))  # so that calls prepare anew
-        kernels = build._kernels
+        build = executable.build
 
-        def restricted(program, plan, handle):
+        def restricted(plan, *rest):
             if any(word in plan.code for word in unknown):
-                raise cl.RuntimeError("clBuildProgram failed")
+                plan = replace(plan, code="#error unknown")
             limit = barrier_limit if "barrier(" in plan.code else None
-            return [Kernel(kernel, limit, launches) for kernel in kernels(program, plan, handle)]
+            return [Kernel(kernel, limit, launches) for kernel in build(plan, *rest)]
 
-        self.patch.setattr(build, "_kernels", restricted)
+        self.patch.setattr(executable, "build", restricted)
 
     def prefer(self, config):
         """Make this the default."""

@@ -163,11 +163,20 @@ def test_a_damaged_journal_is_a_miss_and_one_warning(pretend, content):
     assert len(caught) == 1
 
 
-def test_a_suites_time_goes_where_most_can_be_gained(pretend):
+def test_a_suites_time_goes_where_most_can_be_gained(pretend, monkeypatch):
+    monkeypatch.setattr(search, "_FEWEST_CANDIDATES", 1)
     runner, ops = pretend(lambda *_: 0.001), [parse_problem(f"matmul m=512 n=512 k={k}") for k in (512, 513, 514)]
     promises = {op: promise(op, *more) for op, more in zip(ops, [(4, True), (6, False), (2, False)], strict=True)}
     outcomes = list(tune_suite(Agenda(promises, 8.9), runner, 40, lambda _: None, lambda: None))
     assert [(op, len(report.attempts)) for _, op, report in outcomes] == [(ops[1], 6), (ops[2], 2), (ops[0], 1)]
+
+
+def test_a_search_outlasts_a_tiny_share_and_one_that_the_budget_cuts_short_goes_on_later(pretend):
+    runner = pretend(lambda *_: 0.001)
+    assert len(tune(OP, runner, Limits(budget=2.5, share=0)).attempts) == 3
+    assert Journal(OP.text, "pretend", "1").is_unfinished
+    assert len(tune(OP, runner, Limits()).attempts) == len(runner.did("check")) == 7
+    assert not Journal(OP.text, "pretend", "1").is_unfinished
 
 
 def test_no_problem_but_the_first_starts_after_the_deadline(pretend):
