@@ -28,6 +28,7 @@ from kgen.ir.config import Config
 from kgen.ir.dtype import DType
 from kgen.ir.op import Op
 from kgen.ir.plan import Plan
+from kgen.ir.target import Target
 from kgen.ir.tensor import Tensor
 from kgen.problems.workload import read_workload
 from kgen.runtime.array import Array
@@ -56,14 +57,17 @@ def options() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def held_out(target: Target, workload: Path = HELD_OUT) -> list[Op]:
+    return [entry.op for entry in read_workload(workload, CPU_BATCH if target.is_cpu else GPU_BATCH)]
+
+
 class Recorder:
     """One process's share of the work."""
 
     def __init__(self, given: argparse.Namespace) -> None:
         self.given, self.stream = given, choose_stream(given.device)
         self.target = self.stream.device.target
-        batch = CPU_BATCH if self.target.is_cpu else GPU_BATCH
-        self.ops = [entry.op for entry in read_workload(given.workload, batch)]
+        self.ops = held_out(self.target, given.workload)
 
     def search(self, op: Op) -> None:
         plans, identity = planner(op, self.target), self.stream.device.identity

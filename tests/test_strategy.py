@@ -8,6 +8,7 @@ import pytest
 
 from kgen.autotune.strategy import Strategy
 from kgen.autotune.winners import Winner, winners
+from kgen.errors import ConfigError
 from kgen.ir.config import Config
 from kgen.ir.target import named_target
 from kgen.problems.text import parse_problem
@@ -89,3 +90,11 @@ def test_a_result_for_a_config_that_no_longer_exists_is_ignored():
     strategy.tell(Config.of("family=tiled gone=1"), 1e-6)
     strategy.tell(strategy.ask(), 1.0)
     assert planner(MATMUL, GPU).is_legal(strategy.ask())
+
+
+@pytest.mark.parametrize("problem", ["matmul m=0 n=4 k=4", "matmul m=4 n=4 k=0"])
+def test_an_empty_problem_takes_any_familys_keys_but_no_others(problem):
+    plans = planner(parse_problem(problem), GPU)
+    assert plans.complete("family=tiled tile_m=64 split_k=2") == plans.complete()
+    with pytest.raises(ConfigError, match="foo"):
+        plans.complete("foo=1")

@@ -70,6 +70,7 @@ def _verdicts(stage: "StagePlanner", chosen: str, origin: str) -> dict[str, str]
             priorities = f"priority {family.priority} against {stage.families[chosen].priority}"
             reasons = {
                 "default": f"is expected to be slower ({priorities})",
+                "nearest": "did not win the near problem's tuning",
                 "pinned": "fits the pinned settings less well",
             }
             verdicts[name] = f"can run it, but {reasons.get(origin, 'did not win the tuning')}"

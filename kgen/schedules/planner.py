@@ -1,6 +1,7 @@
 """From an op, a target and a config to a plan, and the configs that are worth trying."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields
 from functools import cache, lru_cache
 from itertools import combinations, islice
 from random import Random
@@ -16,13 +17,16 @@ from kgen.ir.target import Target
 from kgen.schedules.family import Family
 from kgen.schedules.likeness import COUNTS, gaps, importance
 from kgen.schedules.sweep import SweepFamily
-from kgen.schedules.tensor import TensorFamily
+from kgen.schedules.sweep_walk import SweepParams
+from kgen.schedules.tensor import TensorFamily, TensorParams
 from kgen.schedules.thin import ThinFamily
-from kgen.schedules.tiled import TiledFamily
-from kgen.schedules.vector import VectorFamily
+from kgen.schedules.tiled import TiledFamily, TiledParams
+from kgen.schedules.vector import VectorFamily, VectorParams
 
 Pins: TypeAlias = Mapping[str, object] | str | None
 _CONTRACTION_FAMILIES = (TensorFamily, TiledFamily, VectorFamily, ThinFamily)
+_OWN_KEYS = [field.name for own in (TensorParams, TiledParams, VectorParams, SweepParams) for field in fields(own)]
+_KEYS = dict.fromkeys(["lowering", "family", *ThinFamily.shared(), *_OWN_KEYS])
 _SAMPLE_ATTEMPTS = 200
 _RIVAL_PRIORITY = 4  # a family below this wins only where it is the best that there is
 _RIVAL_PACE = 5  # proposals of the best family, for each of a rival's
@@ -202,9 +206,13 @@ class Planner:
                 raise ConfigError(
                     f"{stray[0]} names no stage; this lowering has {len(stages)}, and the first takes no prefix"
                 )
-            return self._joined(given, [stage.complete(given.stage(n)) for n, stage in enumerate(stages)])
+            config = self._joined(given, [stage.complete(given.stage(n)) for n, stage in enumerate(stages)])
+            if strange := [key for key in given if key not in config and key.rpartition(".")[2] not in _KEYS]:
+                raise ConfigError(unknown("config key", strange[0], _KEYS))  # an empty stage doesn't look at its pins
+            return config
         except ConfigError as error:
-            raise ConfigError(f"config '{given}' can't run '{self.op}': {error}") from None
+            subject = f"config '{given}' can't" if given else "no config can"
+            raise ConfigError(f"{subject} run '{self.op}': {error}") from None
 
     def plan(self, pins: Pins = None) -> Plan:
         config, module = self.complete(pins), Module(self.op, self.target)
