@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import operator
 import re
 from functools import lru_cache
 from typing import NamedTuple
@@ -33,8 +34,7 @@ def neighbours(op: Op, target: Target, device: str | None, count: int) -> list[N
 def distance(problem: str, other: str) -> float:
     """The doublings, over all sizes, between two problems. Any other difference, as in a dtype, puts them far apart."""
     (form, sizes), (other_form, other_sizes) = _outline(problem), _outline(other)
-    apart = sum(abs(size - other_size) for size, other_size in zip(sizes, other_sizes, strict=False))
-    return apart + _OTHER_FORM * len(form ^ other_form)
+    return float(sum(map(abs, map(operator.sub, sizes, other_sizes)))) + _OTHER_FORM * len(form ^ other_form)
 
 
 @lru_cache(maxsize=1 << 16)
