@@ -67,7 +67,7 @@ def test_emit_for_a_target_loads_no_driver():
 
 
 def test_no_ptx_leaves_portable_code(kgen):
-    arguments = ("emit", "matmul m=512 n=512 k=512", "--target", "h100")
+    arguments = ("emit", "matmul m=2048 n=2048 k=2048", "--target", "h100")
     assert "wgmma" in kgen(*arguments).out
     portable = kgen(*arguments, "--no-ptx").out
     assert "kernel" in portable
