@@ -53,6 +53,7 @@ def options() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=15, help="processes")
     parser.add_argument("--candidates", type=int, default=40, help="of the search, per problem")
     parser.add_argument("--samples", type=int, default=300, help="per problem")
+    parser.add_argument("--seed", type=int, default=0, help="another, with --candidates 0, adds to a pool")
     parser.add_argument("--device")
     return parser.parse_args()
 
@@ -89,7 +90,7 @@ class Recorder:
 
     def sample(self, op: Op, first: int) -> None:
         for number in range(first, min(first + _SAMPLES_PER_TASK, self.given.samples)):
-            plan = self.draw(op, Random(f"{op} {number}"))
+            plan = self.draw(op, Random(f"{op} {number} {self.given.seed}"))
             self.write(op, "sample", plan.config, seconds=self.measure(op, plan))
 
     def draw(self, op: Op, random: Random) -> Plan:
@@ -182,7 +183,7 @@ def main() -> None:
     deadline = time.monotonic() + given.seconds
     given.folder.mkdir(parents=True, exist_ok=True)
     problems = range(len(read_workload(given.workload, CPU_BATCH)))
-    rounds = [None, *range(0, given.samples, _SAMPLES_PER_TASK)]
+    rounds = [*[None] * bool(given.candidates), *range(0, given.samples, _SAMPLES_PER_TASK)]
     with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
         tasks = [pool.apply_async(work, (p, first), error_callback=print) for first in rounds for p in problems]
         for task in tasks:
