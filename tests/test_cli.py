@@ -164,6 +164,13 @@ def test_an_interrupted_tune_keeps_the_finished_winners(kgen, monkeypatch):
     assert [record["origin"] for record in kgen("explain", FIRST, SECOND, "--json").data] == ["winner", "default"]
 
 
+def test_tune_writes_its_report_and_refuses_a_bad_path_before_searching(kgen, tmp_path):
+    refused = kgen("tune", FIRST, "--report", tmp_path / "absent" / "page.html")
+    assert refused.status == 2 and "tuning" not in refused.err.partition("error")[0]
+    assert kgen("tune", FIRST, "--candidates", 1, "--report", tmp_path / "page.html").status == 0
+    assert FIRST in (tmp_path / "page.html").read_text()
+
+
 def test_tune_counts_like_failures_together(kgen, monkeypatch):
     tune = suite.tune
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
@@ -35,6 +36,9 @@ def tune(
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler that has one worker for each device.")
     ] = None,
+    report: Annotated[
+        Path | None, Option(metavar="FILE.html", help="Draw each search, and each problem on the device's roofline.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Find each problem's fastest config on a device, and store it for later calls."""
@@ -47,7 +51,10 @@ def tune(
     from kgen.autotune.local import LocalRunner
     from kgen.autotune.search import CANDIDATES
     from kgen.autotune.suite import tune_suite
+    from kgen.cli.report import require_writable, write_report
 
+    if report:
+        require_writable(report)
     candidates = candidates or CANDIDATES
     with LocalRunner(where.stream().device) if cluster is None else Cluster(cluster, where.device) as site:
         if isinstance(site, LocalRunner):
@@ -77,6 +84,8 @@ def tune(
         for number, result in enumerate(results):
             print("\n" * bool(number) + f"Tuned on {result['device']}")
             _print_results(result["problems"], result["total"])
+    if report:
+        write_report(report, results, where.stream() if cluster is None else None)
     run.exit()
 
 
