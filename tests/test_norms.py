@@ -162,3 +162,11 @@ def test_a_slice_of_rows_is_normalised_in_place_in_a_larger_buffer():
 def test_misuse_is_refused_with_the_fix(misuse, complaint):
     with pytest.raises(kgen.Error, match=complaint):
         misuse(ones(4, 3))
+
+
+def test_a_weight_gradient_may_overwrite_the_weight():
+    dy, x, weight = np.random.default_rng(0).standard_normal((3, 1, 16), np.float32)
+    wanted, kept = kgen.rms_norm_backward(dy, x, weight[0]), kgen.asarray(weight[0])
+    got = kgen.rms_norm_backward(dy, x, kept, out=(None, kept), config="split=4 width=1 keep=0 team=1")
+    for mine, theirs in zip(got, wanted, strict=True):
+        np.testing.assert_allclose(mine, theirs, atol=1e-5)

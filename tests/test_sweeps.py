@@ -64,6 +64,17 @@ def test_each_way_to_walk_is_right(stream, problem, config):
 
 
 @pytest.mark.parametrize(
+    ("problem", "config"),
+    [("reduce x=512x1024 axis=0", "split=512"), ("matmul m=32 n=32 k=4096", "family=vector width=4 split_k=512")],
+)
+def test_the_merge_of_many_parts_may_be_split_too(stream, problem, config):
+    op = parse_problem(problem)
+    plan = planner(op, replace(PLAIN_GPU, compute_units=132, max_group_size=64)).plan(config)
+    assert len(plan.launches) == 3
+    Trial(op, stream).check(Executable(plan, stream))
+
+
+@pytest.mark.parametrize(
     "problem",
     [
         "rms_norm x=300x256 weight=256",

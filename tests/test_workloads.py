@@ -44,7 +44,7 @@ def test_a_workload_reads_the_same_however_it_was_saved(path, form):
     [
         ("matmull m=1 n=1 k=1", "did you mean 'matmul'"),
         ("matmul m=1 n=1", "k missing"),
-        ("matmul a=4x4 b=4x4 batch=3", "batch=3 has no effect"),
+        ("matmul a=4x4 b=4x4 batch=3", "batch=3 disagrees with a and b"),
         ("matmul a=4x5 m=3 n=2", "a=4x5 disagrees with m=3"),
         ("embedding table=0x4 index=3:s64", "points into an empty axis"),
         ("matmul m=1 n=1 k=1 repeat=0", "repeat count '0'"),
@@ -117,3 +117,11 @@ def test_resnet50_adds_up_to_the_network():
 def test_bert_adds_up_to_the_network():
     layer = 128 * (12 * 768 * 768 + 2 * 128 * 768)
     assert sum(repeat * op.flops for op, repeat in read_suite("bert", 3)) == 2 * 3 * (12 * layer + 768 * 768)
+
+
+@pytest.mark.parametrize(
+    "line", ["matmul a=1x16x3x4 b=2x1x4x5", "matmul a=6x3x4 b=2x1x4x5", "matmul a=1x1x3x4 b=1x4x5:transposed"]
+)
+def test_a_broadcast_product_reads_back_from_its_text(line):
+    op = parse_problem(line)
+    assert parse_problem(op.text) == op

@@ -1,5 +1,6 @@
 """Statements that write computed values to memory, in as few pieces as their addresses allow."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -57,11 +58,13 @@ class StoreWriter:
         return f"if ({self.indices.condition(condition)}) {body}"
 
     def _woven(self, strands: list[tuple[Store, str]]) -> str:
-        store, width = strands[0][0], self.width
-        elements = [component(text, lane) for lane in range(width) for _, text in strands]
+        store = strands[0][0]
+        elements = [component(text, lane) for lane in range(self.width) for _, text in strands]
+        widest = self.width if self._is_cpu else max(self.width, ALIGNMENT // store.tensor.dtype.size)
+        width = math.gcd(len(elements), widest)
         kind, first = register_type(store.value.dtype, width), store.offset.substitute({LANE: 0})
         pieces = (
-            self._vector(store, first + at, f"({kind})({', '.join(elements[at : at + width])})")
+            self._vector(store, first + at, f"({kind})({', '.join(elements[at : at + width])})", width)
             for at in range(0, len(elements), width)
         )
         return self._whole_or_apart(store.guard, "\n".join(pieces), strands)
@@ -75,12 +78,12 @@ class StoreWriter:
         if step == 1 and holds_between_ends(store.guard):
             if LANE in store.guard.variables and not (self._is_cpu or is_aligned(store, first, self.width)):
                 return self._apart(store, value)
-            return self._whole_or_apart(store.guard, self._vector(store, first, value), [(store, value)])
+            return self._whole_or_apart(store.guard, self._vector(store, first, value, self.width), [(store, value)])
         if step not in (None, 1) or not self._loops(store):
             return self._apart(store, value)
         test = self.values.is_run(store.offset)
         test += f" && all({self.indices.mask(store.guard)})" if store.guard != ALWAYS else ""
-        return _either(test, self._vector(store, first, value), self._apart(store, value))
+        return _either(test, self._vector(store, first, value, self.width), self._apart(store, value))
 
     def _whole_or_apart(self, guard: Index, whole: str, parts: list[tuple[Store, str]]) -> str:
         if LANE not in guard.variables:
@@ -88,10 +91,10 @@ class StoreWriter:
         ends, apart = self.values.ends(guard), "\n".join(self._apart(*part) for part in parts)
         return apart if ends == 0 else _either(self.indices.condition(ends), whole, apart)
 
-    def _vector(self, store: Store, first: Index, value: str) -> str:
-        aligned, at = not self._is_cpu and is_aligned(store, first, self.width), self.indices.address(first)
-        place = (self.signature, store.tensor.name, at, value, store.tensor.dtype, self.width)
-        if store.bypasses and first.divisor % self.width == 0:
+    def _vector(self, store: Store, first: Index, value: str, width: int) -> str:
+        aligned, at = not self._is_cpu and is_aligned(store, first, width), self.indices.address(first)
+        place = (self.signature, store.tensor.name, at, value, store.tensor.dtype, width)
+        if store.bypasses and first.divisor % width == 0:
             return memory.write_line(*place)
         return memory.add(*place) if store.atomic else memory.write(*place, aligned)
 

@@ -27,7 +27,7 @@ def may_overwrite(stages: Sequence[Stage], source: str, result: str) -> bool:
 
 def _is_private(stage: Stage, read: Load, write: Store) -> bool:
     # A split contraction starts its output before its epilogue reads anything.
-    if not isinstance(stage, Sweep) or write.atomic or read.stored is not read.tensor.dtype:
+    if not isinstance(stage, Sweep) or write.atomic or write.summed or read.stored is not read.tensor.dtype:
         return False
     axes = [axis.name for axis in stage.axes + stage.row]
     has_one_writer = all(name in write.offset.variables and not looks_up(write.offset, name) for name in axes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -118,8 +119,8 @@ class Matmul(ForwardProduct):
         for size in sizes.values():
             parse_extent(size)
         own_shapes = {name: _own_shape(pairs.get(name, "")) for name in "ab"}
-        if batch and all(own_shapes.values()):
-            raise ArgumentError(f"batch={batch[0]} has no effect, as a and b have their own shapes; put it in those")
+        if batch and all(own_shapes.values()) and batch[0] != (own := _common_batch(*own_shapes.values())):
+            raise ShapeError(f"batch={batch[0]} disagrees with a and b, whose batch is {own or 'absent'}; leave it out")
 
         def shape(*keys: str) -> list[str]:
             if missing := [key for key in keys if key not in sizes]:
@@ -140,6 +141,11 @@ class Matmul(ForwardProduct):
             if (given := pairs.pop(name, "none")) != "none":
                 pairs[name] = ":".join(words[part]() if part in words else part for part in given.split(":"))
         return pairs
+
+
+def _common_batch(*shapes: str) -> str:
+    axes = zip_longest(*(shape.split("x")[-3::-1] for shape in shapes))
+    return "x".join(next((size for size in sizes if size not in (None, "1")), "1") for sizes in [*axes][::-1])
 
 
 def _own_shape(tensor: str) -> str:

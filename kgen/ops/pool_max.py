@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from kgen.ir.dtype import DType
-from kgen.ir.index import Index, Size
+from kgen.ir.index import Index, Size, maximum, minimum
 from kgen.ir.interpret import HostArray
 from kgen.ir.layout import Layout
 from kgen.ir.op import RESULT
 from kgen.ir.stage import Point, Row, Stage, Sweep
 from kgen.ir.tensor import Store, Tensor
-from kgen.ir.value import Value, apply, from_index, where
+from kgen.ir.value import Const, Value, apply, from_index, where
 from kgen.ops.pool import Pool, PoolGradient
 from kgen.ops.window import Padding, PerAxis
+
+_MOST_SCANNED = 16  # taps that are written out one by one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +79,8 @@ class MaxPoolBackward(PoolGradient):
     def lowerings(self) -> dict[str, Sequence[Stage]]:
         dtype = DType.U8 if self.taps < 256 else DType.S32
         winners = Tensor(dtype, Layout.dense(self.dy.shape, self.x.layout.order), name="winners")
-        number = Layout.dense(self.sliding.size).offset
+        sizes = self.sliding.size
+        number = Layout.dense(sizes).offset
 
         def find(at: Point, row: Row) -> Store:
             pixel = self.under(at, row)
@@ -85,11 +88,24 @@ class MaxPoolBackward(PoolGradient):
             _, winner = row.reduce([self.x.load(*pixel, outside=-math.inf), tap], [-math.inf, self.taps], _better)
             return winners.store(*at, value=winner)
 
+        def scan(at: Point) -> Store:
+            """Taps in a fixed order need far fewer comparisons than a reduction in any order."""
+            corner = self.sliding.source(at[2:], [0] * len(at[2:]))
+            first = number([minimum(maximum(-start, 0), size - 1) for start, size in zip(corner, sizes, strict=True)])
+            best: Value = Const(DType.F32, -math.inf)
+            winner = from_index(first, DType.S32)
+            for tap in np.ndindex(*sizes):
+                pixel = self.x.load(*at[:2], *self.sliding.source(at[2:], tap), outside=-math.inf)
+                wins = (pixel > best) | _is_nan(pixel)
+                best, winner = where(wins, pixel, best), where(wins, int(number(tap)), winner)
+            return winners.store(*at, value=winner)
+
         def share(output: Point, tap: Sequence[Size], is_over: Index) -> Value:
             has_won = apply("eq", winners.load(*output).guarded(is_over), number(tap))
             return where(has_won, self.dy.load(*output).masked(is_over), 0)
 
-        search = Sweep.reduce(self.dy.shape, self.sliding.size, find)
+        is_small = self.taps <= _MOST_SCANNED
+        search = Sweep.map(self.dy.shape, scan) if is_small else Sweep.reduce(self.dy.shape, sizes, find)
         return {name: [search, *stages] for name, stages in self.gathered(share).items()}
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:

@@ -80,7 +80,7 @@ class ContractionFamily(Family[Contraction]):
         both = variable("g", product.groups * parts)
         share = sums.store(0 if atomic else both % parts, both // parts, m, n, value=product.total, atomic=atomic)
         self.emit_product(replace(_partial(product, parts, self.k_step(own)), stores=(share,)), own, module)
-        part = Axis("part", shape[0])
+        part = Axis("share", shape[0])
         finish = Reduction.sum(product.total, sums.load(part.position, g, m, n))
         emit_auxiliary(Sweep(axes, (part,), (finish,), product.stores), module, "finish", along="point")
 

@@ -160,8 +160,10 @@ def _emit_split(sweep: Sweep, params: SweepParams, module: Module, purpose: str)
     axes = (*points, part) if params.along == "row" else (part, *points)
     shares = [_scratch(module, f"{slot.name}_shares", axes, slot) for slot in reduction.state]
     _emit_kernel(replace(sweep, stores=_stores(shares, axes, reduction.state)), params, module, purpose)
-    merge = replace(reduction, items=tuple(_load(tensor, axes) for tensor in shares))
-    emit_auxiliary(Sweep(sweep.axes, (part,), (merge,), sweep.stores), module, "finish")
+    share = Axis("share", params.split)  # the merge may be split too, and then has a `part` of its own
+    items = (_load(tensor, axes).substitute({part.name: share.position}) for tensor in shares)
+    merge = replace(reduction, items=tuple(items))
+    emit_auxiliary(Sweep(sweep.axes, (share,), (merge,), sweep.stores), module, "finish")
 
 
 def _summed(stores: Sequence[Store], kept: Axes, over: Axes) -> Sweep:

@@ -135,8 +135,15 @@ class Guess:
         widest = min(ALIGNMENT // self._element_bytes, power_at_least(upper(volume(axes))))
         return max((run_length(a, "flat", widest) for a in placed if isinstance(a, Load | Store)), default=1)
 
+    @property
+    def _weave(self) -> int:
+        """How many stores take turns in memory. Together they should make one vector, which coalesces."""
+        stores, last = self._axes.sweep.stores, self._axes.sweep.axes[-1:]
+        apart = min(steps(stores[0], last), default=1)
+        return power_at_most(apart) if apart <= len(stores) else 1
+
     def _gpu_points(self, start: SweepParams) -> SweepParams:
-        width = self._gpu_width(self._axes.sweep.axes)
+        width = max(self._gpu_width(self._axes.sweep.axes) // self._weave, 1)
         spare = power_at_most(self._points // (width * self._target.compute_units * 4 * _GROUP))
         if transposed := self._transposed(start, min(ALIGNMENT // self._element_bytes, FEW_TURNS)):
             params = replace(transposed, width=min(transposed.width, width))
@@ -157,7 +164,7 @@ class Guess:
     def _gpu_rows(self, start: SweepParams) -> SweepParams:
         units, width = self._target.compute_units, self._gpu_width(self._axes.sweep.row)
         vectors, points, size = -(-self._row // width), -(-self._points // start.unroll), width * self._element_bytes
-        turns = min(IN_FLIGHT // size, FEW_TURNS, max((8 if self._sums_columns else 16) // width, 1))
+        turns = min(IN_FLIGHT // size, FEW_TURNS, max(16 // width, 1))
         filling = power_at_most(units * 1024 // points)
         team = max(power_at_least(-(-vectors // turns)), min(max(filling, IN_FLIGHT // size), power_at_least(vectors)))
         is_lone = points * self._row < _WORTH_A_LAUNCH
@@ -165,11 +172,12 @@ class Guess:
         team = min(team, 2 * _GROUP) if self._sums_columns else team  # a larger one leaves too few registers for sums
         keep = self._rereads and vectors * width <= team * _KEPT
         params = replace(start, width=width, team=team, keep=int(keep))
-        params = replace(params, points=min(max(self._group // team, 1), power_at_least(points)))
+        group = min(2 * WARP, self._group) if self._sums_columns else self._group
+        params = replace(params, points=min(max(group // team, 1), power_at_least(points)))
         groups = -(-points // params.points)
         if keep:
             return replace(params, chunk=min(power_at_most(groups // (4 * units)), 64) if self._sums_columns else 1)
-        return replace(params, split=self._gpu_parts(groups, vectors // team))
+        return replace(params, split=self._gpu_parts(groups, 16 * units, vectors // team))
 
     def _gpu_columns(self, start: SweepParams) -> SweepParams:
         units, width = self._target.compute_units, min(self._gpu_width(self._axes.sweep.axes), 8)
@@ -187,14 +195,14 @@ class Guess:
         )
         if self._rereads and self._row * width <= team * _KEPT:
             return replace(params, keep=1)
-        return replace(params, split=self._gpu_parts(-(-vectors // params.points), self._row // team))
+        return replace(params, split=self._gpu_parts(-(-vectors // params.points), 8 * units, self._row // team))
 
-    def _gpu_parts(self, groups: int, turns: int) -> int:
+    def _gpu_parts(self, groups: int, wanted: int, turns: int) -> int:
         """Each pass of a split sweep takes two launches, so one with several passes is slower to split."""
         units = self._target.compute_units
         if not self._sweep.reductions or turns < 32 or (self._rereads and groups * 2 > units):
             return 1
-        return self._parts(groups, 8 * units, turns // FEW_TURNS)
+        return self._parts(groups, wanted, turns // FEW_TURNS)
 
 
 def _stored_size(access: Load | Store) -> int:

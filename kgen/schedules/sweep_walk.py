@@ -175,6 +175,7 @@ class Walk:
         sweep = _written_out(sweep) if self.is_window else sweep
         along_row = [sweep.runs_along_row(store) for store in sweep.stores]
         flat = {"part": self._part, "holder": variable("group", self.groups) * self.params.points + self._seat}
+        assert all(axis.name != "part" for axis in sweep.axes + sweep.row)
         for name, run in self._runs.items():
             flat |= spread(run, variable(name, self._extents[name]))
         # In two steps, so that digits which are contiguous rejoin before the lanes split them.

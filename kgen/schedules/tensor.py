@@ -159,7 +159,7 @@ def _threads(warpgroups: int, producer: str) -> int:
 
 def _registers(numbers: Numbers, tile_n: int, feed_a: str) -> int:
     """The fewest that a thread needs: its sums, its fragments of a, and addresses."""
-    return tile_n // 2 * numbers.parts + (16 + 16 * numbers.parts) * (feed_a == "gather") + 16
+    return tile_n // 2 * numbers.parts + (32 + 16 * numbers.parts if feed_a == "gather" else 24)
 
 
 class Pipeline:
