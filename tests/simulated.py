@@ -5,7 +5,9 @@ from dataclasses import replace
 from random import Random
 
 import drawing
+import numpy as np
 
+from kgen.ir.in_place import in_place
 from kgen.ir.target import Target
 from kgen.problems.suites import read_suite
 from kgen.problems.text import parse_problem
@@ -77,3 +79,10 @@ def run_with_fault(old, new):
     op = parse_problem("matmul m=17 n=17 k=40")
     plan = planner(op, TARGETS["gpu"]).plan("family=tiled")
     is_right(op, replace(plan, code=re.sub(old, new, plan.code)))
+
+
+def run_in_place(config):
+    op = in_place(parse_problem("softmax x=1x5x7 axis=1"), {"x": "out"})
+    out = Array.uploaded(choose_stream("oclgrind"), op.out, np.ones(35, "float32"))
+    Executable(planner(op, TARGETS["gpu"]).plan(config), out.stream).run(out.stream, {"out": out}, {}, [out])
+    print(np.allclose(out.numpy(), 0.2))

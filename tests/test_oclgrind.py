@@ -38,3 +38,8 @@ def test_every_op_without_a_product_is_clean_and_right(target):
 )
 def test_a_planted_fault_is_reported(old, new, report):
     assert report in simulate(f"run_with_fault({old!r}, {new!r})")[1]
+
+
+def test_idle_teams_do_not_read_what_others_overwrite():
+    output, errors = simulate("run_in_place('along=point width=8 team=8 points=4 keep=1')")
+    assert (output.strip(), errors) == ("True", "")

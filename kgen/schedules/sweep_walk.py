@@ -5,7 +5,7 @@ from functools import cached_property, reduce
 
 from kgen.ir.access import LANE, all_of, conjuncts, lanes
 from kgen.ir.index import ALWAYS, Index, Size, as_index, ceil_div, minimum, product, unflatten, upper, variable
-from kgen.ir.stage import Axes, Reduction, Sweep, spread, volume
+from kgen.ir.stage import Axes, Reduction, Sweep, spread, stage_nodes, volume
 from kgen.ir.value import Const, Load, Value, where
 from kgen.schedules.sweep_axes import arrangement, moved
 
@@ -190,6 +190,11 @@ class Walk:
         limits = {name: all_of(p for p in conjuncts(limit) if p not in known) for name, limit in point_limits.items()}
         sweep = sweep.renamed(f"_{number}") if len(self._points) > 1 else sweep
         sweep = moved(sweep, point | position, limits | row_limits)
+        # No address uses a group without axes, so an idle team would read what a busy one is writing.
+        is_busy = all_of(limits[name] for name in ("outer", "cross") if not self._runs[name])
+        if is_busy != ALWAYS and (updated := self.tensors_read & {store.tensor.name for store in sweep.stores}):
+            racing = (load for load in stage_nodes(sweep) if isinstance(load, Load) and load.tensor.name in updated)
+            sweep = sweep.replacing({load: load.guarded(is_busy) for load in racing})
         reductions = (replace(r, items=tuple(map(self._masked, r.items, r.identity))) for r in sweep.reductions)
         stores = (
             store.guarded(all_of(limits.values()) & (self.in_row if runs else self.member < 1))
