@@ -22,10 +22,12 @@ from kgen.errors import ShapeError as ShapeError
 
 if _typing.TYPE_CHECKING:
     from kgen.api.public import *  # noqa: F403
+    from kgen.graph.jit import *  # noqa: F403
 else:
 
     def _load() -> None:
-        public = vars(_importlib.import_module("kgen.api.public"))
+        graphs = _importlib.import_module("kgen.graph.jit")
+        public = vars(_importlib.import_module("kgen.api.public")) | {n: getattr(graphs, n) for n in graphs.__all__}
         names = {name: value for name, value in (globals() | public).items() if name[0] != "_" and callable(value)}
         globals().update(names, __all__=sorted(names))
 

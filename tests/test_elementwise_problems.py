@@ -13,6 +13,7 @@ from kgen.schedules.planner import planner
 from kgen.verify.trial import Trial
 
 PROBLEMS = [
+    "join a=5x7x3:f16 b=5x20x3:transposed axis=1",
     "unary x=2x32x3x5:nChw16c function=relu",
     "unary x=2x19x3x5:nChw16c function=exp dtype=bf16",
     "unary x=?n<=50x9:unaligned function=sqrt dtype=s32",

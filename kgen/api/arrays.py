@@ -16,6 +16,7 @@ from kgen.runtime.array import Array
 from kgen.runtime.device import DeviceChoice
 from kgen.runtime.interop import from_pyopencl, is_pyopencl_array
 from kgen.runtime.stream import Queue, choose_stream
+from kgen.runtime.tracer import tracer
 
 __all__ = ["asarray", "reorder"]
 
@@ -25,6 +26,8 @@ def asarray(x: Any, layout: str | None = None, device: DeviceChoice = None, *, q
 
     An array that is already on that device, in that layout, is not copied.
     """
+    if trace := tracer.get():
+        x, device, queue = trace.stand_in(x if hasattr(x, "shape") else np.asarray(x), copy=True), None, None
     x = from_pyopencl(x, queue) if is_pyopencl_array(x) else x
     stays = isinstance(x, Array) and device is None and queue is None
     stream = x.stream if stays else choose_stream(device, queue)

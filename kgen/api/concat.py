@@ -13,8 +13,11 @@ from kgen.errors import ArgumentError, DTypeError, ShapeError
 from kgen.ir.layout import Layout
 from kgen.ir.tensor import Tensor
 from kgen.ops.elements import promoted
+from kgen.ops.join import Join
 from kgen.ops.reorder import Reorder
+from kgen.ops.wish import Wish
 from kgen.runtime.array import Array
+from kgen.runtime.tracer import tracer
 
 __all__ = ["concat", "concat_backward"]
 
@@ -23,6 +26,8 @@ def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None, **options: 
     """Join arrays along an axis that they have. The result's axes lie in memory in the first array's order."""
     if not isinstance(arrays, list | tuple) or not arrays:
         raise ArgumentError("concat: arrays must be a list or tuple of at least one array")
+    if trace := tracer.get():
+        arrays, out = [trace.stand_in(array) for array in arrays], trace.stand_in(out)
     given = {f"arrays[{number}]": array for number, array in enumerate(arrays)}
     operands = Operands(
         "concat", given if out is None else {**given, "out": out}, options.get("device"), options.get("queue")
@@ -31,6 +36,9 @@ def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None, **options: 
     axis = _axis("concat", axis, parts[0].shape)
     results = {"out": _joined(parts, axis, operands.tensors.get("out"))}
     operands.stream.require_room(int(results["out"].bytes))
+    if trace:
+        out = Array.empty(operands.stream, results["out"]) if out is None else out
+        return _in_pairs(arrays, axis, out, Wish(dtype=out.tensor.dtype), options)
     for name in operands.overwritten(results):
         operands.set_aside(name)
     operands.send(results, given)
@@ -38,6 +46,15 @@ def concat(arrays: Sequence[Any], axis: int = 0, *, out: Any = None, **options: 
     for name, place in zip(given, places, strict=True):
         call(Reorder, {"x": operands.arrays[name]}, {"out": place}, {}, {}, {**options, "queue": operands.stream.queue})
     return operands.receive("out", results["out"])
+
+
+def _in_pairs(arrays: Sequence[Any], axis: int, out: Any, wish: Wish, options: Options) -> Any:
+    """A tree of joins, which a graph fuses into one formula."""
+    if len(arrays) == 1:
+        return arrays[0] if out is None else call(Reorder, {"x": arrays[0]}, {"out": out}, {}, {}, options)[0]
+    half = len(arrays) // 2
+    a, b = (_in_pairs(part, axis, None, wish, options) for part in (arrays[:half], arrays[half:]))
+    return call(Join, {"a": a, "b": b}, {"out": out}, {"axis": axis, "wish": wish}, {}, options)[0]
 
 
 def concat_backward(dy: Any, sizes: Sequence[int], axis: int = 0) -> tuple[Any, ...]:

@@ -8,15 +8,19 @@ from typing import Any, TypedDict
 import numpy as np
 
 from kgen.api.flags import flag
+from kgen.api.late import deferrable
 from kgen.api.operands import Operands
-from kgen.api.prepared import prepared
+from kgen.api.prepared import prepared, problem, results_of
 from kgen.api.tracing import observers
 from kgen.errors import ArgumentError, DTypeError, Error, unknown
 from kgen.ir.dtype import DType
 from kgen.ir.op import Op
+from kgen.ops.broadcasting import Broadcasting
+from kgen.ops.indexed import IndexRange
 from kgen.ops.reduction import Reduce
 from kgen.runtime.device import DeviceChoice
 from kgen.runtime.stream import Queue
+from kgen.runtime.tracer import tracer
 from kgen.schedules.planner import Pins
 
 _FEW_INDICES = 2**17
@@ -68,11 +72,22 @@ def _call(
     if strange := options.keys() - Options.__optional_keys__:
         raise DTypeError(f"{op_type.name}: {unknown('keyword', min(strange), Options.__annotations__)}")
     given = {name: array for name, array in (*inputs.items(), *outputs.items()) if array is not None}
+    if trace := tracer.get():
+        given = {name: trace.stand_in(array) for name, array in given.items()}
     operands = Operands(op_type.name, given, options.get("device"), options.get("queue"))
     if "precision" in options:
         attributes = {**attributes, "precision": options["precision"]}
     if "deterministic" in options:
         attributes = {**attributes, "deterministic": flag(op_type.name, "deterministic", options["deterministic"])}
+    checks = "check_indices" not in options or flag(op_type.name, "check_indices", options["check_indices"])
+    if trace:
+        op = problem(op_type, operands.tensors, attributes)
+        results = results_of(op)
+        operands.overwritten(results)  # refuses results that share memory
+        operands.send(results, op.inputs)
+        types = op.number_types if isinstance(op, Broadcasting) else {}
+        trace.record(op, operands.arrays, _typed(op, types, scalars), options.get("config"), checks)
+        return [operands.arrays.get(name, supplied) for name, supplied in outputs.items()]
     ready = prepared(op_type, operands.tensors, attributes, options.get("config"), operands.stream)
     if extents := ready.extents:
         ready.count_shared_call()
@@ -80,11 +95,10 @@ def _call(
     executable = kernels.executable
 
     if ready.number_types:
-        scalars = {name: _as(dtype, op_type.name, name, scalars[name]) for name, dtype in ready.number_types.items()}
-    if "check_indices" not in options or flag(op_type.name, "check_indices", options["check_indices"]):
+        scalars = _typed(ready.op, ready.number_types, scalars)
+    if checks:
         for name, allowed in ready.index_ranges.items():
-            if not _is_large_and_within(operands, name, allowed.extent):
-                allowed.require(op_type.name, name, operands.contents(name))
+            require_in_range(operands, name, allowed)
     if overwritten := operands.overwritten(results):
         executable, in_place = kernels.overwriting(overwritten)
         for name in overwritten:
@@ -96,6 +110,15 @@ def _call(
         observe(ready.op, operands.arrays, scalars)
     received = {name: operands.receive(name, tensor) for name, tensor in results.items()}
     return [received.get(name, supplied) for name, supplied in outputs.items()]
+
+
+def _typed(op: Op, types: Mapping[str, DType], scalars: Mapping[str, Any]) -> dict[str, Any]:
+    return {**scalars, **{name: _as(dtype, op.name, name, scalars[name]) for name, dtype in types.items()}}
+
+
+def require_in_range(operands: Operands, name: str, allowed: IndexRange) -> None:
+    if not _is_large_and_within(operands, name, allowed.extent):
+        allowed.require(operands.op, name, operands.contents(name))
 
 
 def _is_large_and_within(operands: Operands, name: str, extent: int) -> bool:
@@ -116,6 +139,7 @@ def named_outputs(op: str, names: Sequence[str], out: Any) -> dict[str, Any]:
     return dict(zip(names, out, strict=True))
 
 
+@deferrable
 def number(op: str, name: str, given: Any) -> float:
     """A run-time scalar."""
     if type(given) is not float and not isinstance(given, Real):
@@ -126,6 +150,7 @@ def number(op: str, name: str, given: Any) -> float:
     return float(given)
 
 
+@deferrable
 def number_within(op: str, name: str, given: Any, low: float, high: float = math.inf) -> float:
     if not low <= (value := number(op, name, given)) <= high:
         allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
@@ -133,12 +158,14 @@ def number_within(op: str, name: str, given: Any, low: float, high: float = math
     return value
 
 
+@deferrable
 def whole_number(op: str, name: str, given: Any, low: int, high: int) -> int:
     if not isinstance(given, Integral) or not low <= int(given) <= high:
         raise ArgumentError(f"{op}: {name}={given!r} must be a whole number from {low} to {high}")
     return int(given)
 
 
+@deferrable
 def _as(dtype: DType, op: str, name: str, given: Any) -> float:
     """An operand that is a number, as the nearest value of a type. Floats overflow to infinity."""
     if not dtype.is_float:

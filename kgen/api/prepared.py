@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from kgen.api.late import Late
 from kgen.api.tuning import Session, session
 from kgen.api.varying import calls_before_own_kernel, general_form
 from kgen.autotune.prepare import prepare
@@ -64,7 +65,7 @@ class Prepared:
 
     def __init__(self, op: Op, stream: Stream, config: Pins) -> None:
         self.op, self._stream = op, stream
-        self.results = {name: replace(tensor, name="") for name, tensor in op.outputs.items()}
+        self.results = results_of(op)
         self.index_ranges = op.index_ranges() if isinstance(op, Indexed) else {}
         self.number_types = op.number_types if isinstance(op, Broadcasting) else {}
         shared = None if config else _shared(op, stream)
@@ -101,37 +102,57 @@ def _general_kernels(op: Op, stream: Stream, target: Target, store_changes: int)
         return None
 
 
+def problem(op_type: type[Op], tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> Op:
+    return _problem(op_type, *_key(op_type, tensors, settings))
+
+
 def prepared(
     op_type: type[Op], tensors: Mapping[str, Tensor], settings: Mapping[str, Any], config: Pins, stream: Stream
 ) -> Prepared:
+    return _prepared_call(op_type, *_key(op_type, tensors, settings), *_context(config, stream))
+
+
+def prepared_op(op: Op, config: Pins, stream: Stream) -> Prepared:
+    return _prepared(op, *_context(config, stream))
+
+
+def results_of(op: Op) -> dict[str, Tensor]:
+    return {name: replace(tensor, name="") for name, tensor in op.outputs.items()}
+
+
+def _key(op_type: type[Op], tensors: Mapping[str, Tensor], settings: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+    """The fields' names, their values, and the values' types, since 1, 1.0 and True are equal."""
     values = tuple(settings.values())
     kinds: tuple[Any, ...] = tuple(map(type, values))
     if not _PLAIN.issuperset(kinds):
         values = tuple(_frozen(op_type.name, name, value) for name, value in settings.items())
         kinds = _kinds(values)
+    return (*tensors, *settings), (*tensors.values(), *values), kinds
+
+
+def _context(config: Pins, stream: Stream) -> tuple[Config | str | None, Stream, Session | None, Target, int]:
     pins = config if config is None or isinstance(config, str) else Config.of(config)
-    context = stream.device.target, session.get(), winners.changes
-    return _prepared(op_type, (*tensors, *settings), (*tensors.values(), *values), kinds, pins, stream, *context)
+    return pins, stream, session.get(), stream.device.target, winners.changes
 
 
 @lru_cache(maxsize=1024)
-def _prepared(
-    op_type: type[Op],
-    names: tuple[str, ...],
-    values: tuple[Any, ...],
-    kinds: tuple[Any, ...],
-    config: Config | str | None,
-    stream: Stream,
-    target: Target,
-    tuner: Session | None,
-    store_changes: int,
-) -> Prepared:
-    """`kinds`, `target` and `store_changes` are here only to be part of the key: 1, 1.0 and True are equal."""
+def _problem(op_type: type[Op], names: tuple[str, ...], values: tuple[Any, ...], kinds: tuple[Any, ...]) -> Op:
     if absent := [field.name for field in fields(op_type) if field.default is MISSING and field.name not in names]:
         raise DTypeError(f"{op_type.name}: {absent[0]} is None; pass an array")
     op = op_type(**dict(zip(names, values, strict=True)))
     if missing := [name for name in op.inputs if name not in names]:
         raise ArgumentError(f"{op.name}: {missing[0]} is read as well as written; pass {missing[0]}=")
+    return op
+
+
+@lru_cache(maxsize=1024)
+def _prepared_call(op_type: type[Op], names: Any, values: Any, kinds: Any, *context: Any) -> Prepared:
+    """A repeated call then hashes no op."""
+    return _prepared(_problem(op_type, names, values, kinds), *context)
+
+
+@lru_cache(maxsize=1024)
+def _prepared(op: Op, config: Config | str | None, stream: Stream, tuner: Session | None, *key: object) -> Prepared:
     for tensor in op.tensors.values():
         stream.require_room(int(tensor.bytes))
     if tuner and not config and any(tensor.size for tensor in op.outputs.values()):
@@ -144,7 +165,7 @@ _PLAIN = frozenset([int, bool, float, str, type(None)])
 
 def _frozen(op: str, name: str, value: Any) -> Any:
     """Lists and arrays as tuples, so that they can be part of a key."""
-    value = value.tolist() if isinstance(value, np.ndarray) else value
+    value = value.tolist() if isinstance(value, np.ndarray) else value.fixed() if isinstance(value, Late) else value
     if isinstance(value, list | tuple):
         return tuple(part if type(part) in _PLAIN else _frozen(op, name, part) for part in value)
     if type(value).__hash__ is None:

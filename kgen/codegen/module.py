@@ -59,7 +59,8 @@ class Module:
             if not signature.overflows_int:
                 break
         parameters = signature.parameters()
-        launch = Launch(self._unique(f"{self.op.name}_{purpose}"), as_size(groups), group_size, tuple(parameters))
+        name = self._unique(f"{self.op.name}_{purpose}")
+        launch = Launch(name, as_size(groups), group_size, tuple(parameters), frozenset(signature.written))
         self._kernels.append(render("kernel.cl.j2", launch=launch, parameters=parameters, body=body, template=template))
         self._launches.append(launch)
         self._helpers.update(signature.helpers)

@@ -27,6 +27,7 @@ class Launch:
     groups: Size
     group_size: int
     arguments: tuple[Argument, ...]
+    written: frozenset[str]  # the buffers that it may change
 
 
 @dataclass(frozen=True)

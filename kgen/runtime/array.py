@@ -20,6 +20,7 @@ from kgen.runtime import host
 from kgen.runtime.device import Device
 from kgen.runtime.driver import cl
 from kgen.runtime.stream import Buffer, Event, Queue, Stream
+from kgen.runtime.tracer import require_no_tracer, tracer
 
 # Equal views share these objects, so what they work out about themselves is worked out once.
 _strided, _tensor = lru_cache(maxsize=4096)(Layout.strided), lru_cache(maxsize=4096)(Tensor)
@@ -38,6 +39,8 @@ class Array:
 
     @staticmethod
     def empty(stream: Stream, tensor: Tensor) -> Array:
+        if trace := tracer.get():
+            return trace.empty(tensor)
         # On an out-of-order queue, a caller's own commands may still read an array that it has dropped.
         buffer = stream.allocate(int(tensor.bytes), pooled=stream.in_order)
         return Array(stream, buffer, -int(tensor.layout.bounds[0]), tensor, [])
@@ -45,6 +48,7 @@ class Array:
     @staticmethod
     def uploaded(stream: Stream, tensor: Tensor, span: HostArray) -> Array:
         """A copy of the flat array over a tensor's span. The source is free to change once this returns."""
+        require_no_tracer("uploaded")
         array = Array.empty(stream, tensor)
         if span.size:
             data = span.view(np.uint8)
@@ -103,6 +107,7 @@ class Array:
 
     def download(self, span: HostArray) -> None:
         """Wait for the contents, and copy the tensor's span into a flat array."""
+        require_no_tracer("read")
         if span.size:
             data, start = span.view(np.uint8), self.first_byte
             self.stream.submit(
@@ -117,10 +122,11 @@ class Array:
 
     def wait(self) -> None:
         """Wait until the contents are ready."""
-        self.stream.wait(self.events)
+        self.stream.wait([*self.events])
 
     def copy_from(self, source: Array) -> None:
         """Copy the whole span of an array that has the same tensor."""
+        require_no_tracer("copied")
         origin, start, size = source.first_byte, self.first_byte, int(self.tensor.bytes)
 
         def enqueue(after: list[Event]) -> Event:
@@ -138,6 +144,7 @@ class Array:
             self.stream.submit(enqueue, [source], [self])
 
     def fill_bytes(self, byte: int) -> None:
+        require_no_tracer("filled")
         pattern, size = np.array([byte], np.uint8), int(self.tensor.bytes)
 
         def enqueue(after: list[Event]) -> Event:
@@ -230,6 +237,12 @@ class Array:
 
     def __repr__(self) -> str:
         return f"kgen.Array(shape={self.shape}, dtype={self.dtype}, layout={self.layout}, device={self.device})"
+
+
+def require_writable(array: Array, writer: str) -> None:
+    """A driver needn't notice."""
+    if type(array.buffer) is cl.Buffer and array.buffer.flags & cl.mem_flags.READ_ONLY:
+        raise ArgumentError(f"'{writer}' would write to a READ_ONLY buffer; make it READ_WRITE")
 
 
 def private_copy(array: Array, stream: Stream) -> Array:

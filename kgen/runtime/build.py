@@ -20,6 +20,14 @@ _BINARY_MEGABYTES = 256
 _FAILED_SOURCE_BYTES = 16 << 20
 
 
+class _Kernel(cl.Kernel):
+    """On Intel's runtime, `kernel.program` is invalid once the program's last Python object is dropped."""
+
+    def __init__(self, program: Program, name: str) -> None:
+        super().__init__(program, name)
+        self._kept_program = program
+
+
 def fingerprint(plan: Plan, device: Device) -> str:
     """Covers all that shapes a binary. kgen passes no build options."""
     return hashlib.sha256("\n".join([device.platform, device.name, device.driver, plan.code]).encode()).hexdigest()
@@ -54,7 +62,7 @@ def _binary_limit() -> int:
 def _kernels(program: Program, plan: Plan, handle: cl.Device) -> list[cl.Kernel]:
     """Some drivers find a fault only when they are asked for the kernel."""
     program._build(b"", [handle])
-    return [cl.Kernel(program, launch.kernel) for launch in plan.launches]
+    return [_Kernel(program, launch.kernel) for launch in plan.launches]
 
 
 def _binary(program: Any, handle: cl.Device) -> bytes:

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kgen.errors import ArgumentError, ConfigError, LaunchError
+from kgen.errors import ConfigError, LaunchError
 from kgen.ir.interpret import evaluate
 from kgen.ir.plan import Argument, Launch, Plan
-from kgen.runtime.array import Array
+from kgen.runtime.array import Array, require_writable
 from kgen.runtime.build import build
 from kgen.runtime.device import Device
 from kgen.runtime.driver import cl
@@ -24,8 +24,8 @@ class Executable:
         steps = list(zip(build(plan, stream, keep_binary) if plan.launches else [], plan.launches, strict=True))
         for kernel, launch in steps:
             _require_group_size(plan, kernel, launch, stream.device)
-            kernel.set_arg_types([_host_type(argument) for argument in launch.arguments])
-        self.plan, self._steps, self._scratch = plan, steps, [(tensor, tensor.bytes) for tensor in plan.scratch]
+            kernel.set_arg_types([host_type(argument) for argument in launch.arguments])
+        self.plan, self.steps, self._scratch = plan, steps, [(tensor, tensor.bytes) for tensor in plan.scratch]
         self._lock = threading.Lock()  # a kernel object holds its arguments between setting and enqueuing
 
     def scratch(self, stream: Stream, scalars: Mapping[str, Any]) -> dict[str, Array]:
@@ -40,16 +40,15 @@ class Executable:
         scratch: Mapping[str, Array] | None = None,
     ) -> Event | None:
         """Enqueue the launches without waiting. `scalars` also holds the run-time extents."""
-        if not self._steps:
+        if not self.steps:
             return None
-        for array in written:  # a driver needn't notice
-            if type(array.buffer) is cl.Buffer and array.buffer.flags & cl.mem_flags.READ_ONLY:
-                raise ArgumentError(f"'{self.plan.problem}' would write to a READ_ONLY buffer; make it READ_WRITE")
+        for array in written:
+            require_writable(array, self.plan.problem)
         memory = {**arrays, **(scratch or self.scratch(stream, scalars))} if self._scratch else arrays
 
         def enqueue(after: list[Event]) -> Event:
             with self._lock:
-                for kernel, launch in self._steps:
+                for kernel, launch in self.steps:
                     arguments: list[Any] = [
                         memory[name].buffer
                         if kind == "buffer"
@@ -94,7 +93,7 @@ def _require_scratch_room(plan: Plan, device: Device) -> None:
             )
 
 
-def _host_type(argument: Argument) -> Any:
+def host_type(argument: Argument) -> np.dtype[Any] | None:
     if argument.kind == "buffer":
         return None
-    return np.int32 if argument.dtype.numpy == np.bool_ else argument.dtype.numpy
+    return np.dtype(np.int32) if argument.dtype.numpy == np.bool_ else argument.dtype.numpy

@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -29,13 +29,16 @@ class Place(NamedTuple):
     tensor: Tensor
 
 
+def root_of(buffer: Any) -> tuple[Any, int]:
+    """A sub-buffer's parent and its first byte there. Any other buffer is its own."""
+    if type(buffer) is cl.Buffer and (parent := buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is not None:
+        return parent, cast("int", buffer.get_info(cl.mem_info.OFFSET))
+    return buffer, 0
+
+
 def place_of(array: Array) -> Place:
-    """A sub-buffer counts as part of its parent."""
-    buffer: Any = array.buffer
-    start = array.offset * array.tensor.dtype.size + _reach(array.tensor)[0]
-    if (parent := buffer.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)) is None:
-        return Place(buffer.int_ptr, start, array.tensor)
-    return Place(parent.int_ptr, buffer.get_info(cl.mem_info.OFFSET) + start, array.tensor)
+    root, start = root_of(array.buffer)
+    return Place(root.int_ptr, start + array.offset * array.tensor.dtype.size + _reach(array.tensor)[0], array.tensor)
 
 
 def overlap(first: Place, second: Place) -> Overlap:

@@ -33,6 +33,10 @@ def binary(op: Any, t: Data) -> Any:
     return apply_function(op.function, torch.as_tensor(t["a"]), torch.as_tensor(t["b"]))
 
 
+def join(op: Any, t: Data) -> Any:
+    return torch.cat([t["a"], t["b"]], op.axis)
+
+
 def where(op: Any, t: Data) -> Any:
     return torch.where(t["condition"], t["a"], t["b"])
 

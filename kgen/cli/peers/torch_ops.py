@@ -50,6 +50,7 @@ EQUIVALENTS: dict[str, Equivalent] = {
     "softmax_backward": direct(rows.softmax_backward, "dx"),
     "unary": direct(elements.unary),
     "unary_backward": backward(elements.unary),
+    "join": direct(elements.join),
     "where": direct(elements.where),
     "where_backward": elements.operands_backward(elements.where),
 }

@@ -1,0 +1,1 @@
+"""`kgen.jit`: traces of library calls, their optimisation, and their replay."""
