@@ -51,10 +51,6 @@ class Winners:
         stored = self.load(winner.problem, winner.device)
         return stored is None or winner.seconds < stored.seconds
 
-    def offer(self, winner: Winner) -> bool:
-        """Store a winner from elsewhere unless the stored one is as fast. Returns whether it reached the disk."""
-        return self.is_beaten_by(winner) and self.save(winner)
-
     @staticmethod
     def path(problem: str, device: str) -> Path:
         return WINNERS.path(device, problem)
