@@ -17,6 +17,7 @@ from kgen.storage import warn_once
 
 _NEAR = 0.75  # doublings over all sizes; one whole doubling often changes the best tile
 _NEIGHBOURS = 3
+_LIKELY_TILES = 3  # a tile that just filled the device at one size may leave it half idle at the next
 _SMALL_BYTES = 64 << 20
 
 
@@ -44,8 +45,11 @@ def choose(op: Op, target: Target, device: str | None = None, pins: Pins = None)
         except ConfigError:  # this driver offers less than the one that it was tuned on
             pass
     for distance, near in neighbours(op, target, device, _NEIGHBOURS):
+        if distance > _NEAR:
+            break
         with suppress(ConfigError):
-            if distance <= _NEAR and _has_modest_scratch(plans, config := plans.adapted(near.config)):
+            config = plans.adapted(near.config)
+            if plans.rank(config) < _LIKELY_TILES and _has_modest_scratch(plans, config):
                 return Choice(config, "nearest", neighbour=near.problem)
     return Choice(plans.complete(), "default")
 

@@ -151,12 +151,13 @@ def print_problems(recordings: dict[str, Recording]) -> None:
     rows, shares = [], []
     for problem, r in recordings.items():
         tuned = r.score(r.searched)
-        shares.append([tuned / r.score([config]) for config in (r.default, r.untuned)])
+        shares.append([min(tuned / r.score([config]), 1) for config in (r.default, r.untuned)])  # 0 if it failed to build
         times = (f"{seconds * 1e6:.1f}" for seconds in (r.score(r.sampled), tuned))
         rows.append(
             [problem, str(len(r.sampled)), *times, *(f"{share:.0%}" for share in shares[-1]), r.neighbour or ""]
         )
-    means = ["Geometric mean", "", "", "", *(f"{geometric_mean(column):.1%}" for column in zip(*shares, strict=True))]
+    columns = list(zip(*filter(all, shares), strict=True))
+    means = [f"Geometric mean of {len(columns[0])}", "", "", "", *(f"{geometric_mean(c):.1%}" for c in columns)]
     headers = ("Problem", ">Samples", ">Their best, us", ">Tuned, us", ">Estimate", ">Untuned call", "Borrowed from")
     print_table(headers, rows, [means])
 
@@ -165,6 +166,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("timings", type=Path, nargs="?", default=Path(__file__).with_name("h200_timings.jsonl.xz"))
     parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--only", default="", help="the methods with this in their name")
     given = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     print_problems(recordings := read(given.timings))
@@ -177,7 +179,7 @@ def main() -> None:
         "kgen's model, warm": (partial(guided, surrogate, True), given.seeds),
     }
     print("\nTime beyond the best sample's. The shortfall is the mean at 40, with no credit for beating it.")
-    rows = [[name, *summary(list(recordings.values()), *how)] for name, how in methods.items()]
+    rows = [[name, *summary(list(recordings.values()), *how)] for name, how in methods.items() if given.only in name]
     print_table(("Method", *(f">After {budget}" for budget in BUDGETS), ">Shortfall", ">Within 3%"), rows)
 
 

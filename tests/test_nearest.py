@@ -72,6 +72,11 @@ def test_the_split_follows_the_new_problem():
     assert (config["pad"], config["split_k"], config["split_by"]) == (8, 1, "scratch")
 
 
+def test_a_tile_that_the_estimate_ranks_low_is_not_borrowed():
+    store("matmul m=2048 n=2048 k=512", "family=tiled tile_m=16 tile_n=16 rows=2 columns=2")
+    assert chosen("matmul m=2000 n=2048 k=512").origin == "default"
+
+
 def test_a_config_that_cannot_run_the_problem_is_passed_over():
     store("matmul m=512 n=512 k=512 dtype=f16", "feed_a=copy feed_b=copy", HOPPER)
     assert chosen("matmul m=512 n=512 k=511 dtype=f16", HOPPER).origin == "default"

@@ -266,6 +266,10 @@ class Planner:
         stages = [(stage, config.stage(number)) for number, stage in enumerate(self.stages(config))]
         return all(stage.is_whole(settings) and stage.is_legal(settings) for stage, settings in stages)
 
+    def rank(self, config: Config) -> int:
+        """How far down its family's guesses the config's tile comes, in the stage where that is furthest."""
+        return max((stage.closest_guess(config.stage(n)) for n, stage in enumerate(self.stages(config))), default=0)
+
     def adapted(self, config: Config) -> Config:
         """A like problem's config, made to suit this one. Raises a ConfigError if it can't be."""
         stages = [stage.adapted(config.stage(n)) for n, stage in enumerate(self.stages(config))]
