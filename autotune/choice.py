@@ -57,9 +57,8 @@ def choose(op: Op, target: Target, device: str | None = None, pins: Pins = None)
 def _has_modest_scratch(plans: Planner, config: Config) -> bool:
     """Whether no scratch buffer is larger than one that the call would need anyway."""
     largest = _largest(plans.plan(config).scratch)
-    return largest <= max(_SMALL_BYTES, _largest(plans.op.tensors.values())) or largest <= _largest(
-        plans.plan().scratch
-    )
+    limit = max(_SMALL_BYTES, _largest(plans.op.tensors.values()))
+    return largest <= limit or largest <= _largest(plans.plan().scratch)
 
 
 def _largest(tensors: Iterable[Tensor]) -> int:

@@ -117,10 +117,14 @@ class StagePlanner:
         yield from (guess | gained for guess in self._guesses(family))
 
     def closest_guess(self, settings: Settings) -> int:
-        """The rank of the family's guess that is most like these settings."""
+        """The place of the family's guess that is most like these settings."""
         keys = tuple(key for key in settings if key not in COUNTS)
         apart = gaps([Config(settings)], [*map(Config, self._guesses(str(settings["family"])))], keys)[0]
         return int((apart @ [importance(key) ** 2 for key in keys]).argmin())
+
+    def rank(self, settings: Settings) -> int:
+        """How many legal guesses the family puts before the one that is most like these settings."""
+        return sum(map(self.is_legal, self._guesses(str(settings["family"]))[: self.closest_guess(settings)]))
 
     def adapted(self, settings: Settings) -> Settings:
         """Another problem's settings, with the work shared out as the family would for this problem."""
@@ -268,7 +272,7 @@ class Planner:
 
     def rank(self, config: Config) -> int:
         """How far down its family's guesses the config's tile comes, in the stage where that is furthest."""
-        return max((stage.closest_guess(config.stage(n)) for n, stage in enumerate(self.stages(config))), default=0)
+        return max((stage.rank(config.stage(n)) for n, stage in enumerate(self.stages(config))), default=0)
 
     def adapted(self, config: Config) -> Config:
         """A like problem's config, made to suit this one. Raises a ConfigError if it can't be."""
