@@ -151,7 +151,9 @@ def print_problems(recordings: dict[str, Recording]) -> None:
     rows, shares = [], []
     for problem, r in recordings.items():
         tuned = r.score(r.searched)
-        shares.append([min(tuned / r.score([config]), 1) for config in (r.default, r.untuned)])  # 0 if it failed to build
+        shares.append(
+            [min(tuned / r.score([config]), 1) for config in (r.default, r.untuned)]
+        )  # 0 if it failed to build
         times = (f"{seconds * 1e6:.1f}" for seconds in (r.score(r.sampled), tuned))
         rows.append(
             [problem, str(len(r.sampled)), *times, *(f"{share:.0%}" for share in shares[-1]), r.neighbour or ""]
