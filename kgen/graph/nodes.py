@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from kgen.api.late import Late
 from kgen.ir.op import Op
 from kgen.ir.tensor import Tensor
 from kgen.ops.indexed import IndexRange
@@ -108,8 +109,18 @@ class Node:
                     found[name] = result if kind is Overlap.SAME else None
         return found
 
+    def with_views(self, views: dict[str, View]) -> Node:
+        """The same call on other arrays."""
+        op = _with_tensors(self.op, *((name, view.tensor) for name, view in views.items()))
+        return replace(self, op=op, views=self.views | views)
+
     def moved(self, change: Callable[[View], View]) -> Node:
         return replace(self, views={name: change(view) for name, view in self.views.items()})
+
+
+@lru_cache(maxsize=4096)
+def _with_tensors(op: Op, *tensors: tuple[str, Any]) -> Op:
+    return replace(op, **dict(tensors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,6 +153,19 @@ class Graph:
     def is_constant(self, view: View) -> bool:
         """Whether the caller has declared it so."""
         return any(declared.covers(view) for declared in self.constants.get(view.storage, ()))
+
+    def steady_nodes(self) -> set[Node | Check]:
+        """Those that give the same results in every call, if nothing else writes there."""
+        steady: set[Node | Check] = set()
+        changing: set[Storage] = set()
+        for node in self.nodes:
+            is_late = isinstance(node, Node) and any(isinstance(number, Late) for number in node.scalars.values())
+            reads = (self.is_constant(v) if v.storage.given else v.storage not in changing for v in node.reads)
+            if all(reads) and not is_late:
+                steady.add(node)
+            else:
+                changing.update(view.storage for view in node.writes)
+        return steady
 
     @cached_property
     def returned(self) -> set[Storage]:

@@ -6,6 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from kgen.errors import Error, ShapeError
+from kgen.ir.fused import Fused
 from kgen.ir.index import NotLiteralError, Size, as_index
 from kgen.ir.notation import named_extent, parse_layout, spell_layout
 from kgen.ir.op import RESULT, Op
@@ -23,12 +24,16 @@ class General(NamedTuple):
 
 def sizes_of(op: Op) -> tuple[int, ...]:
     """The extents that the caller chooses, and from which the outputs' follow."""
+    if isinstance(op, Fused):
+        return tuple(size for member in op.members for size in sizes_of(member))
     shapes = [*(tensor.shape for tensor in _given(op).values()), *op.shape_attributes.values()]
     return tuple(int(size) for shape in shapes for size in shape)
 
 
 def kind_of(op: Op) -> Hashable:
     """Everything about an op but its sizes."""
+    if isinstance(op, Fused):
+        return kind_of(op.first), kind_of(op.second), op.way, op.links, op.dropped
     values = (getattr(op, field.name) for field in fields(op) if field.name not in op.shape_attributes)
     return type(op), *(
         (v.dtype, v.rank, v.aligned, spell_layout(v.layout)) if isinstance(v, Tensor) else v for v in values
@@ -61,6 +66,8 @@ def _given(op: Op) -> Mapping[str, Tensor]:
 
 
 def _resized(op: Op, sizes: Iterator[Size]) -> Op:
+    if isinstance(op, Fused):
+        return op.with_members(_resized(member, sizes) for member in op.members)
     changes: dict[str, Any] = {name: _shaped(t, [*islice(sizes, t.rank)]) for name, t in _given(op).items()}
     changes |= {name: tuple(islice(sizes, len(shape))) for name, shape in op.shape_attributes.items()}
     usual = replace(op, **changes, **dict.fromkeys(op.outputs, RESULT))  # type: ignore[arg-type]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
 
 from kgen.ir.access import looks_up
+from kgen.ir.fused import Fused
 from kgen.ir.index import ALWAYS
 from kgen.ir.op import Op
 from kgen.ir.stage import Stage, Sweep, stage_nodes
@@ -36,6 +37,8 @@ def _is_private(stage: Stage, read: Load, write: Store) -> bool:
 
 def in_place(op: Op, results: Mapping[str, str]) -> Op:
     """The op with each of these inputs read through its result's pointer, so that `restrict` stays true."""
+    if isinstance(op, Fused):
+        return replace(op, aliases=tuple(results.items()))
     twin = object.__new__(type(op))  # the constructor would name each tensor after its field again
     for field in fields(op):
         value = getattr(op, field.name)

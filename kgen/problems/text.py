@@ -6,6 +6,7 @@ from typing import Any
 
 from kgen.errors import ArgumentError, Error, unknown
 from kgen.ir.dtype import DType, as_dtype
+from kgen.ir.fused import WAYS, Fused, Link
 from kgen.ir.notation import parse_extent, parse_tensor
 from kgen.ir.op import RESULT, Op
 from kgen.problems.catalog import catalog
@@ -17,6 +18,8 @@ _TRUTH = {"true": True, "yes": True, "false": False, "no": False}
 def parse_problem(text: str) -> Op:
     """The op for text such as `matmul m=512 n=256 k=128 b=transposed`, in any letter case."""
     check_length(text)
+    if joined := re.fullmatch(r"\s*fused\s(.*)", text.lower(), re.DOTALL):
+        return _fused(joined[1].split("|"))
     tight = re.sub(r"\s*([=,:])\s*", r"\1", text.lower())
     name, *words = re.sub(r",(?=\w+=)", " ", tight).split() or [""]
     if name not in catalog():
@@ -25,6 +28,27 @@ def parse_problem(text: str) -> Op:
         return _build(catalog()[name], _pairs(catalog()[name], words))
     except Error as error:
         raise type(error)(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
+
+
+def _fused(parts: list[str]) -> Op:
+    """Each part is a problem, or says how the two before it are joined."""
+    stack: list[Op] = []
+    for part in parts:
+        way, *words = part.split() or [""]
+        if way not in WAYS:
+            stack.append(parse_problem(part))
+            continue
+        found = [match for word in words if (match := re.fullmatch(r"(\w+)=(\w+)([+-]\d{1,15})?", word, re.ASCII))]
+        if len(found) < len(words) or len(stack) < 2:
+            raise ArgumentError(
+                f"fused: {part.strip()!r} must follow two problems, and look like 'push x=out drop=out'"
+            )
+        links = tuple(Link(match[1], match[2], int(match[3] or 0)) for match in found if match[1] != "drop")
+        dropped = tuple(match[2] for match in found if match[1] == "drop")
+        stack[-2:] = [Fused(first=stack[-2], second=stack[-1], way=way, links=links, dropped=dropped)]
+    if len(stack) != 1:
+        raise ArgumentError("fused: some problems are not joined; end with a part such as '| push x=out drop=out'")
+    return stack[0]
 
 
 def check_length(text: str) -> None:
