@@ -1,6 +1,7 @@
 """What a call keeps for the next one like it: the op and its built kernels."""
 
 import logging
+import warnings
 from collections.abc import Mapping
 from dataclasses import MISSING, fields, replace
 from functools import lru_cache
@@ -9,13 +10,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from kgen.api.borrowing import borrowed
 from kgen.api.late import Late
 from kgen.api.tuning import Session, session
 from kgen.api.varying import calls_before_own_kernel, general_form
 from kgen.autotune.prepare import prepare
 from kgen.autotune.winners import shipped, winners
-from kgen.errors import ArgumentError, DTypeError, Error
+from kgen.errors import ArgumentError, DeviceError, DTypeError, Error
 from kgen.ir.config import Config
+from kgen.ir.fused import Fused
 from kgen.ir.in_place import in_place, may_overwrite
 from kgen.ir.index import NotLiteralError
 from kgen.ir.interpret import evaluate
@@ -38,7 +41,12 @@ class Kernels:
 
     def __init__(self, op: Op, stream: Stream, config: Pins = None) -> None:
         self.op, self._stream = op, stream
-        self.executable, choice = prepare(op, stream, config)
+        self.executable: Executable
+        if not config and (choice := borrowed(op, stream.device)):
+            plan = planner(op, stream.device.target).plan(choice.config)
+            self.executable = Resilient(op, stream, chain([plan], simpler_plans(op, stream.device.target)))
+        else:
+            self.executable, choice = prepare(op, stream, config)
         self._is_pinned = bool(config)
         source = f" (tuned for {choice.neighbour})" if choice.neighbour else ""
         _log.info("%s on %s runs the %s config: %s%s", op, stream.device, choice.origin, choice.config, source)
@@ -156,7 +164,13 @@ def _prepared(op: Op, config: Config | str | None, stream: Stream, tuner: Sessio
     for tensor in op.tensors.values():
         stream.require_room(int(tensor.bytes))
     if tuner and not config and any(tensor.size for tensor in op.outputs.values()):
-        tuner.meet(op, stream)
+        try:
+            tuner.meet(op, stream)
+        except DeviceError as error:
+            if not isinstance(op, Fused):
+                raise
+            # Its test data may leave a later member's domain, as a logarithm's, and then no config passes.
+            warnings.warn(f"kgen: not tuning: {error}", RuntimeWarning, stacklevel=2)
     return Prepared(op, stream, config)
 
 

@@ -30,7 +30,8 @@ def folded(graph: Graph) -> Graph:
         if isinstance(norm, Node) and _is_fixed_norm(norm, graph) and (layer := layers.get(x := norm.views["x"])):
             is_alone = users[x.storage] == 2 and graph.is_private(x.storage)
             if is_alone and norm.views["out"].tensor == x.tensor and norm.views["out"].is_whole:
-                swaps[layer], swaps[norm] = [*_folded_layer(layer, norm)], [*_rest(norm)]
+                out, swaps[norm] = _rest(norm)
+                swaps[layer] = [*_folded_layer(layer, norm, out)]
     return replace(graph, nodes=[new for node in graph.nodes for new in swaps.get(node, [node])])
 
 
@@ -53,7 +54,7 @@ def _is_fixed_norm(node: Node, graph: Graph) -> bool:
     return bool(is_fixed) and all(map(graph.is_constant, vectors))
 
 
-def _folded_layer(layer: Node, norm: Node) -> Iterator[Node]:
+def _folded_layer(layer: Node, norm: Node, out: View) -> Iterator[Node]:
     """The norm of the bias is the new bias. With no mean or shift, the norm of the weights is the new weights."""
     statistics = {name: norm.views[name] for name in _STATISTICS if name in norm.views}
     yield (never := _call(Binary, {"a": statistics["variance"]}, {"b": -math.inf}, function="less"))
@@ -63,17 +64,22 @@ def _folded_layer(layer: Node, norm: Node) -> Iterator[Node]:
     gains = {name: view for name, view in statistics.items() if name != "shift"} | {"mean": nothing}
     yield (weights := _call(BatchNorm, {"x": _leading(layer.views["w"]), **gains}, norm.scalars))
     views = {"w": _without_leading(weights.views["out"]), "bias": _without_leading(bias.views["out"])}
-    yield layer.with_views(views)
+    yield layer.with_views(views | {"out": out})
 
 
-def _rest(norm: Node) -> Iterator[Node]:
-    """What is left of the norm, for fusion to take up."""
+def _rest(norm: Node) -> tuple[View, list[Node]]:
+    """Where the layer's result goes, and what is left of the norm for fusion to take up."""
     assert isinstance(norm.op, BatchNorm)
-    value = norm.views["x"]
+    out, nodes = norm.views["out"], []
+    if norm.op.activation != "identity":
+        x = View.fresh(out.tensor)
+        nodes.append(_call(Unary, {"x": x, "out": out}, {}, function=norm.op.activation))
+        out = x
     if "residual" in norm.views:
-        yield (total := _call(Binary, {"a": value, "b": norm.views["residual"]}, {}, function="add"))
-        value = total.views["out"]
-    yield _call(Unary, {"x": value, "out": norm.views["out"]}, {}, function=norm.op.activation)
+        x = View.fresh(out.tensor)
+        nodes.insert(0, _call(Binary, {"a": x, "b": norm.views["residual"], "out": out}, {}, function="add"))
+        out = x
+    return out, nodes
 
 
 def _call(op_type: type[Op], views: dict[str, View], scalars: dict[str, float], **attributes: object) -> Node:

@@ -151,9 +151,11 @@ class Fused(Op):
     def _stages_of(
         self, op: Op, lowering: str | None, named: Callable[[str], str], shared: dict[str, str]
     ) -> list[Stage]:
-        aliases, names = dict(self.aliases), {name: named(name) for name in op.tensors} | shared
-        names = {own: aliases.get(name, name) for own, name in names.items()}
-        return [relabelled(stage, names, named) for stage in op.stages(lowering)]
+        def tensor(own: str) -> str:
+            name = shared.get(own) or named(own)
+            return dict(self.aliases).get(name, name)
+
+        return [relabelled(stage, tensor, named) for stage in op.stages(lowering)]
 
     def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
         given = _own(self.first, self.first_name, data)

@@ -31,13 +31,15 @@ def require(holds: object, reason: str) -> None:
         raise ShapeError(f"these problems can't be fused: {reason}")
 
 
-def relabelled(stage: Stage, tensors: Mapping[str, str], scalar: Callable[[str], str]) -> Stage:
+def relabelled(stage: Stage, tensor: Callable[[str], str], scalar: Callable[[str], str]) -> Stage:
     """The stage with other names for its tensors and scalars."""
+
+    def renamed(old: Tensor) -> Tensor:
+        return replace(old, name=tensor(old.name))
 
     def leaf(node: Value) -> Value:
         if isinstance(node, Load):
-            tensor = replace(node.tensor, name=tensors.get(node.tensor.name, node.tensor.name))
-            return replace(node, tensor=tensor, offset=index(node.offset), guard=index(node.guard))
+            return replace(node, tensor=renamed(node.tensor), offset=index(node.offset), guard=index(node.guard))
         if isinstance(node, FromIndex):
             return replace(node, index=index(node.index))
         return replace(node, name=scalar(node.name)) if isinstance(node, Scalar) else node
@@ -53,8 +55,7 @@ def relabelled(stage: Stage, tensors: Mapping[str, str], scalar: Callable[[str],
         return Call(old.function, tuple(map(index, old.arguments)), old.low, old.high) if isinstance(old, Call) else old
 
     stores = tuple(
-        replace(s, tensor=replace(s.tensor, name=tensors[s.tensor.name]), offset=index(s.offset), guard=index(s.guard))
-        for s in stage.stores
+        replace(s, tensor=renamed(s.tensor), offset=index(s.offset), guard=index(s.guard)) for s in stage.stores
     )
     return _mapped(replace(stage, stores=stores), lambda value: value.rewrite(leaf))
 
