@@ -54,7 +54,7 @@ def test_bytes_count_an_updated_tensor_twice_and_only_the_rows_that_are_looked_u
 def test_pytorch_computes_the_same(op):
     pytest.importorskip("torch")
     errors = errors_of("torch", op)
-    assert errors == [None] if op.name == "dropout" else max(errors) < 2e-6
+    assert errors == [None] if op.name in ("dropout", "uniform") else max(errors) < 2e-6
 
 
 @pytest.mark.parametrize("problem", BLAS)

@@ -1,13 +1,14 @@
-"""Gather, scatter-add and embedding look-up. An index out of range raises `kgen.RangeError` before any write."""
+"""Gather, scatter and embedding look-up. An index out of range raises `kgen.RangeError` before any write."""
 
 from collections.abc import Sequence
 from typing import Any, Unpack
 
 from kgen.api.dispatch import Options, call
+from kgen.errors import DTypeError
 from kgen.ops.embedding import Embedding, EmbeddingBackward
-from kgen.ops.gather import Gather, GatherBackward, ScatterAdd
+from kgen.ops.gather import Gather, GatherBackward, Scatter, ScatterAdd
 
-__all__ = ["embedding", "embedding_backward", "gather", "gather_backward", "scatter_add"]
+__all__ = ["embedding", "embedding_backward", "gather", "gather_backward", "scatter", "scatter_add"]
 
 
 def gather(x: Any, index: Any, axis: int = 0, *, out: Any = None, **options: Unpack[Options]) -> Any:
@@ -21,6 +22,14 @@ def gather_backward(
     """The gradient of `gather`'s `x`."""
     attributes = {"x_shape": x_shape, "axis": axis}
     return call(GatherBackward, {"dy": dy, "index": index}, {"dx": out}, attributes, {}, options)[0]
+
+
+def scatter(x: Any, index: Any, source: Any, axis: int = 0, **options: Unpack[Options]) -> Any:
+    """`x[index[i, j], j] = source[i, j]` in place for `axis=0`, and so on. Of items with one index, any may stay."""
+    attributes = {"x_shape": getattr(x, "shape", ()), "axis": axis}
+    if x is None:
+        raise DTypeError("scatter: x is None; pass the array to write to")
+    return call(Scatter, {"index": index, "source": source}, {"x": x}, attributes, {}, options)[0]
 
 
 def scatter_add(x: Any, index: Any, source: Any, axis: int = 0, *, out: Any = None, **options: Unpack[Options]) -> Any:

@@ -2,9 +2,11 @@
 
 # ruff: noqa: F403
 from kgen.api.arrays import *
+from kgen.api.attention import *
 from kgen.api.binary import *
 from kgen.api.concat import *
 from kgen.api.conv import *
+from kgen.api.creation import *
 from kgen.api.dropout import *
 from kgen.api.indexing import *
 from kgen.api.inner_product import *

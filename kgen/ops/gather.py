@@ -1,4 +1,4 @@
-"""Gather and scatter-add along an axis, as PyTorch's. Each is the other's gradient."""
+"""Gather, scatter and scatter-add along an axis, as PyTorch's."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,7 @@ from kgen.errors import ArgumentError, ShapeError
 from kgen.ir.index import Size, upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.op import RESULT
-from kgen.ir.stage import Point, Stage
+from kgen.ir.stage import Point, Stage, Sweep
 from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import lookup
 from kgen.ops.checks import FLOATS, require_dtype, require_same_dtype
@@ -141,3 +141,51 @@ class ScatterAdd(_AlongAxis, Accumulating):
         out = data["x"].copy()
         np.add.at(out, self._host_targets(data["index"]), data["source"])
         return {"out": out}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scatter(_AlongAxis):
+    """x[index[i, j], j] = source[i, j] in place, for axis 0 of two. Of items with one index, any may stay."""
+
+    name = "scatter"
+    source: Tensor
+    x_shape: tuple[Size, ...]
+    x: Tensor = RESULT
+
+    @property
+    def extent(self) -> Size:
+        return self.x_shape[self.axis]
+
+    @property
+    def shape_attributes(self) -> dict[str, tuple[Size, ...]]:
+        return {"x_shape": self.x_shape}
+
+    @property
+    def accumulates(self) -> bool:
+        return True
+
+    def results(self) -> dict[str, Tensor]:
+        self.settle("x_shape", whole_shape(self.name, "x_shape", self.x_shape))
+        self._check(self.x_shape)
+        require_shape(self.name, self.index.shape, "an array of index's shape", self.source)
+        if self.x is not RESULT:
+            require_same_dtype(self.name, self.x, self.source)
+        return {"x": Tensor.dense(self.x_shape, self.source.dtype)}
+
+    def lowerings(self) -> dict[str, Sequence[Stage]]:
+        def formula(at: Point) -> Store:
+            return self.x.store(*self._target(at), value=self.source.load(*at))
+
+        return {"direct": [Sweep.map(self.index.shape, formula)]}
+
+    def reference(self, data: Mapping[str, Any]) -> dict[str, HostArray]:
+        x = data["x"].copy()
+        x[self._host_targets(data["index"])] = data["source"]
+        return {"x": x}
+
+    def example(self, name: str, noise: HostArray, whole: bool) -> HostArray:
+        """Only items that differ get different indices, so that there is one right result."""
+        if name == "index":
+            return noise.argsort(self.axis) % max(upper(self.extent), 1)
+        must_collide = name == "source" and upper(self.rivals) > upper(self.extent)
+        return np.broadcast_to(noise.take([0], self.axis), noise.shape) if must_collide else noise

@@ -49,6 +49,14 @@ def dropout(op: Any, t: Data) -> Any:
     return F.dropout(t["x"], 1 - 1 / t["scale"])
 
 
+def uniform(op: Any, t: Data) -> Any:
+    return torch.rand(op.shape, device=t["seed"].device)
+
+
+def arange(op: Any, t: Data) -> Any:
+    return torch.arange(t["start"], t["start"] + op.shape[0] * t["spacing"], t["spacing"], device=t["device"])
+
+
 def reorder(op: Any, t: Data) -> Call:
     x, out = t["x"], op.out
     if out.layout.strides is None or op.x.layout.strides is None:
@@ -62,6 +70,10 @@ def reorder(op: Any, t: Data) -> Call:
 
 def gather(op: Any, t: Data) -> Any:
     return torch.gather(t["x"], op.axis, t["index"].long())
+
+
+def scatter(op: Any, t: Data) -> Any:
+    return t["x"].scatter_(op.axis, t["index"].long(), t["source"])
 
 
 def scatter_add(op: Any, t: Data) -> Any:

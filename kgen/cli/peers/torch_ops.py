@@ -15,6 +15,9 @@ def _dx_shape(op: Any) -> Any:
 
 EQUIVALENTS: dict[str, Equivalent] = {
     "adam": elements.adam,
+    "arange": direct(elements.arange),
+    "attention": direct(products.attention),
+    "attention_backward": elements.operands_backward(products.attention),
     "avg_pool": direct(products.avg_pool),
     "avg_pool_backward": backward(products.avg_pool, shape=_dx_shape),
     "batch_norm": rows.batch_norm,
@@ -44,6 +47,7 @@ EQUIVALENTS: dict[str, Equivalent] = {
     "reorder": elements.reorder,
     "rms_norm": direct(rows.row_norm),
     "rms_norm_backward": rows.row_norm_backward,
+    "scatter": direct(elements.scatter, "x"),
     "scatter_add": direct(elements.scatter_add),
     "sgd": elements.sgd,
     "softmax": direct(rows.softmax),
@@ -51,6 +55,7 @@ EQUIVALENTS: dict[str, Equivalent] = {
     "unary": direct(elements.unary),
     "unary_backward": backward(elements.unary),
     "join": direct(elements.join),
+    "uniform": direct(elements.uniform, "drawn"),
     "where": direct(elements.where),
     "where_backward": elements.operands_backward(elements.where),
 }

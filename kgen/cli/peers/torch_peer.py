@@ -52,6 +52,7 @@ class Torch:
 def _variants(sample: Sample, device: str) -> dict[str, dict[str, Any]]:
     """A convolution gets both layouts for free, and the faster one counts."""
     data = {name: _to_torch(v, device) if name in sample.inputs else v for name, v in folded(sample).items()}
+    data["device"] = device  # for an op without inputs
     images = {name: v for name, v in data.items() if isinstance(v, torch.Tensor) and v.ndim in CHANNELS_LAST}
     if not (sample.op.name.startswith("conv") and images):
         return {"as given": data}

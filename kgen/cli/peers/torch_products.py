@@ -64,3 +64,8 @@ def _padded(op: Any, x: torch.Tensor, fill: float) -> tuple[torch.Tensor, list[i
     if all(0 <= begin == end <= limit for (begin, end), limit in zip(window.padding, limits, strict=True)):
         return x, [begin for begin, _ in window.padding]
     return F.pad(x, [side for pair in window.padding[::-1] for side in pair], value=fill), [0] * len(window.size)
+
+
+def attention(op: Any, t: Data) -> Any:
+    settings = {"is_causal": op.causal, "scale": t["scale"], "enable_gqa": op.query.shape[1] != op.key.shape[1]}
+    return F.scaled_dot_product_attention(t["query"], t["key"], t["value"], t.get("mask"), **settings)
