@@ -22,12 +22,14 @@ from kgen.errors import ShapeError as ShapeError
 
 if _typing.TYPE_CHECKING:
     from kgen.api.public import *  # noqa: F403
+    from kgen.graph.c_export import *  # noqa: F403
     from kgen.graph.jit import *  # noqa: F403
 else:
 
     def _load() -> None:
-        graphs = _importlib.import_module("kgen.graph.jit")
-        public = vars(_importlib.import_module("kgen.api.public")) | {n: getattr(graphs, n) for n in graphs.__all__}
+        graphs = map(_importlib.import_module, ("kgen.graph.jit", "kgen.graph.c_export"))
+        public = vars(_importlib.import_module("kgen.api.public"))
+        public = public | {name: getattr(module, name) for module in graphs for name in module.__all__}
         names = {name: value for name, value in (globals() | public).items() if name[0] != "_" and callable(value)}
         globals().update(names, __all__=sorted(names))
 

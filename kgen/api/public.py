@@ -4,6 +4,7 @@
 from kgen.api.arrays import *
 from kgen.api.attention import *
 from kgen.api.binary import *
+from kgen.api.compiled import *
 from kgen.api.concat import *
 from kgen.api.conv import *
 from kgen.api.creation import *

@@ -13,6 +13,7 @@ from kgen.cli.bench import bench
 from kgen.cli.cache import cache
 from kgen.cli.devices import devices
 from kgen.cli.emit import emit
+from kgen.cli.examples import epilog
 from kgen.cli.explain import explain
 from kgen.cli.groups import with_groups
 from kgen.cli.output import complain, note
@@ -29,8 +30,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for command in (devices, emit, tune, verify, bench, explain):
-    app.command()(with_groups(command))
-app.add_typer(cache, name="cache")
+    app.command(epilog=epilog(command.__name__))(with_groups(command))
+for verb in cache.registered_commands:
+    verb.epilog = epilog(f"cache {verb.name}")
+app.add_typer(cache, name="cache", epilog=epilog("cache"))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -17,6 +17,7 @@ def devices(where: DeviceOptions, as_json: Json = False) -> None:
             "number": number,
             "default": device is chosen,
             **asdict(device.target),
+            "identity": device.identity,
             "platform": device.platform,
             "driver": device.driver,
             "architecture": device.target.architecture,

@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from kgen.errors import ArgumentError
-from kgen.ir.target import TARGETS, Target, named_target
+from kgen.ir.target import TARGETS, Target
+from kgen.ir.target_file import find_target
 
 if TYPE_CHECKING:
     from kgen.runtime.stream import Stream
 
+_TARGET = f"Plan without a device: for {', '.join(TARGETS)}, or a file from 'kgen devices --json'."
 Json = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
 Pinned = Annotated[
     str | None, Option("--config", help="Settings to use, such as 'family=tiled split_k=2'; the rest are filled in.")
@@ -35,7 +37,7 @@ class DeviceOptions:
 
 @dataclass(frozen=True)
 class TargetOptions(DeviceOptions):
-    target: Annotated[str | None, Option(help=f"Plan without a device, for one of: {', '.join(TARGETS)}.")] = None
+    target: Annotated[str | None, Option(help=_TARGET)] = None
 
     def resolve(self) -> tuple[Target, str | None]:
         """The target, and the identity under which its winners are stored if it is a real device."""
@@ -46,5 +48,8 @@ class TargetOptions(DeviceOptions):
             raise ArgumentError(
                 f"--target {self.target} and --device {self.device} both say what to plan for; keep one"
             )
-        target = named_target(self.target)
-        return target.without_ptx() if self.no_ptx else target, None
+        target, identity = find_target(self.target)
+        if not self.no_ptx:
+            return target, identity
+        portable = target.without_ptx()
+        return portable, identity and identity.removesuffix(target.architecture) + portable.architecture

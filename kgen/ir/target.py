@@ -38,6 +38,7 @@ TARGETS = {
         _H100,
         replace(_H100, name="h200"),
         Target("gpu", False, 16, 256, 16 * 1024),
+        Target("mobile", False, 2, 64, 8 * 1024),
         Target("cpu", True, 4, 1, 0),
         Target("avx2", True, 8, 1, 0, vector_width=8),
         Target("avx512", True, 8, 1, 0, vector_width=16),

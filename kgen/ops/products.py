@@ -15,9 +15,8 @@ from kgen.ir.layout import Layout
 from kgen.ir.op import RESULT
 from kgen.ir.stage import Point, Row, Sweep
 from kgen.ir.tensor import Store, Tensor
-from kgen.ops.activation import ACTIVATIONS, activation_name
 from kgen.ops.checks import FLOATS, require_dtype, require_same_dtype
-from kgen.ops.epilogue import Epilogue
+from kgen.ops.epilogue import Epilogue, epilogue_text
 from kgen.ops.wish import GrantsWishes, Wish
 
 BYTES = (DType.U8, DType.S8)
@@ -65,13 +64,16 @@ class ProductOp(GrantsWishes):
     def example_range(self, name: str, whole: bool) -> tuple[int, int] | None:
         return None if whole else {DType.U8: (0, 256), DType.S8: (-128, 128)}.get(self.tensors[name].dtype)
 
+    def error_scale(self, name: str, expected: HostArray) -> float:
+        return self.epilogue.gain
+
     @property
     def depth(self) -> int:
         return 1 if self.is_8_bit else self.terms  # integer sums don't round
 
     @property
     def is_exact(self) -> bool:
-        return ACTIVATIONS[self.epilogue.activation].is_exact
+        return self.epilogue.function.is_exact
 
     @property
     def sums_are_exact(self) -> bool:
@@ -82,7 +84,7 @@ class ForwardProduct(ProductOp):
     """A product with a scale, a bias and an activation, on floats or on bytes."""
 
     def __post_init__(self, wish: Wish | None) -> None:
-        self.settle("activation", activation_name(self.name, self.epilogue.activation))
+        self.settle("activation", epilogue_text(self.name, self.epilogue.activation))
         super().__post_init__(wish)
         require_dtype(self.name, (*FLOATS, *BYTES, DType.S32), self.epilogue.out)
 

@@ -1,0 +1,1 @@
+"""Plans as C source, for programs that have no Python."""
