@@ -52,7 +52,7 @@ def assert_same(got, expected):
 
 def start_python(code, launcher=(), **environment):
     """A new process that has imported `kgen` and `np`, and can import the tests' own modules."""
-    paths = os.pathsep.join([str(Path(kgen.__file__).parent.parent), str(ROOT / "tests")])
+    paths = os.pathsep.join([str(Path(kgen.__file__).parent.parent), str(ROOT / "tests"), *sys.path])
     return subprocess.Popen(
         [*launcher, sys.executable, "-c", f"import kgen, numpy as np\n{textwrap.dedent(code)}"],
         env={**os.environ, "PYTHONPATH": paths, **environment},

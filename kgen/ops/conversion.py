@@ -11,9 +11,8 @@ def converted(value: Value, dtype: DType) -> Value:
     if dtype.is_float or DType.BOOL in (dtype, value.dtype) or value.dtype is dtype.compute:
         return value
     if value.dtype.is_float:
-        if dtype.compute is DType.U32:  # Intel's CPU runtime saturates NaN to the largest value
-            value = where(apply("eq", value, value), value, 0)
-        return apply("rint", value)
+        # Intel's CPU runtime and NVIDIA's driver each saturate NaN to an end of some type, against the specification.
+        return apply("rint", where(apply("eq", value, value), value, 0))
     source, goal = np.iinfo(value.dtype.numpy), np.iinfo(dtype.numpy)
     if source.min < goal.min:
         value = where(value < goal.min, goal.min, value)
