@@ -73,7 +73,6 @@ class Recorder:
     def search(self, op: Op) -> None:
         plans, identity = planner(op, self.target), self.stream.device.identity
         untuned, default = choose(op, self.target, identity), plans.complete()
-        self.write(op, "untuned", untuned.config, default=str(default), neighbour=untuned.neighbour, device=identity)
         strategy = Strategy(op, self.target, self.given.candidates, [default, untuned.config], identity)
         by_source: dict[str, list[float] | None] = {}
         while room := min(self.given.candidates - len(by_source), _OUTSTANDING):

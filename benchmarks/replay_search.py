@@ -22,10 +22,14 @@ from statistics import fmean, geometric_mean
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 
+from kgen.autotune.choice import choose
 from kgen.autotune.surrogate import Surrogate
 from kgen.cli.output import print_table
 from kgen.ir.config import Config, Setting
+from kgen.ir.target import Target, named_target
+from kgen.problems.text import parse_problem
 from kgen.schedules.likeness import gaps
+from kgen.schedules.planner import planner
 
 BUDGETS = (10, 20, 40)
 _STARTS = 10  # as many as TPE draws at random by default
@@ -39,9 +43,6 @@ class Recording:
     times: dict[Config, tuple[float, float]] = field(default_factory=dict)
     searched: list[Config] = field(default_factory=list)
     sampled: list[Config] = field(default_factory=list)
-    untuned: Config = field(default_factory=Config)
-    default: Config = field(default_factory=Config)
-    neighbour: str | None = None
 
     def score(self, tried: list[Config]) -> float:
         return min(self.times[config] for config in tried)[1]
@@ -56,10 +57,7 @@ def read(path: Path) -> dict[str, Recording]:
     with (lzma.open if path.suffix == ".xz" else open)(path, "rt") as file:
         for line in map(json.loads, file):
             recording, config, kind = recordings[line["problem"]], Config.of(line["config"]), line["kind"]
-            if kind == "untuned":
-                recording.untuned, recording.default = config, Config.of(line["default"])
-                recording.neighbour = line["neighbour"]
-            elif "seconds" in line:
+            if "seconds" in line:
                 recording.times.setdefault(config, tuple(line["seconds"] or (math.inf, math.inf)))
                 {"search": recording.searched, "sample": recording.sampled}.get(kind, []).append(config)
     return dict(sorted(recordings.items()))
@@ -79,10 +77,10 @@ def guided(
     """A cold search starts at random and keeps to the samples. A warm one has the tuner's starts, and its finds too."""
     pool = list(dict.fromkeys(recording.sampled + recording.searched * is_warm))
     starts = list(islice((as_recorded if is_warm else at_random)(recording, seed), _STARTS))
-    choose, times = make(pool, seed), dict[Config, float]()
+    pick, times = make(pool, seed), dict[Config, float]()
     worst = max(first for first, _ in recording.times.values() if first < math.inf)
     while untried := [config for config in pool if config not in times]:
-        yield (config := starts.pop(0) if starts else choose(untried, times))
+        yield (config := starts.pop(0) if starts else pick(untried, times))
         times[config] = min(recording.times[config][0], worst)
 
 
@@ -147,31 +145,32 @@ def summary(recordings: list[Recording], method: Method, seeds: int) -> list[str
     return [*(f"{geometric_mean(found) - 1:+.1%}" for found in ratios), f"{shortfall:.1%}", f"{close:.0%}"]
 
 
-def print_problems(recordings: dict[str, Recording]) -> None:
+def print_problems(recordings: dict[str, Recording], target: Target) -> None:
+    """A call's config is chosen now, and its share of the tuned speed is known if the recording holds it."""
     rows, shares = [], []
     for problem, r in recordings.items():
-        tuned = r.score(r.searched)
-        shares.append(
-            [min(tuned / r.score([config]), 1) for config in (r.default, r.untuned)]
-        )  # 0 if it failed to build
+        op, tuned = parse_problem(problem), r.score(r.searched)
+        choice = choose(op, target)
+        configs, cells = (planner(op, target).complete(), choice.config), ["-", "-"]
+        if all(config in r.times for config in configs):
+            shares.append([min(tuned / r.score([config]), 1) for config in configs])
+            cells = [f"{share:.0%}" for share in shares[-1]]
         times = (f"{seconds * 1e6:.1f}" for seconds in (r.score(r.sampled), tuned))
-        rows.append(
-            [problem, str(len(r.sampled)), *times, *(f"{share:.0%}" for share in shares[-1]), r.neighbour or ""]
-        )
-    columns = list(zip(*filter(all, shares), strict=True))
-    means = [f"Geometric mean of {len(columns[0])}", "", "", "", *(f"{geometric_mean(c):.1%}" for c in columns)]
+        rows.append([problem, str(len(r.sampled)), *times, *cells, choice.neighbour or ""])
+    means = [f"{geometric_mean(column):.1%}" for column in zip(*shares, strict=True)]
     headers = ("Problem", ">Samples", ">Their best, us", ">Tuned, us", ">Estimate", ">Untuned call", "Borrowed from")
-    print_table(headers, rows, [means])
+    print_table(headers, rows, [[f"Geometric mean of {len(shares)}", "", "", "", *means]])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("timings", type=Path, nargs="?", default=Path(__file__).with_name("h200_timings.jsonl.xz"))
+    parser.add_argument("--target", default="h200", help="the device of the recording")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--only", default="", help="the methods with this in their name")
     given = parser.parse_args()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    print_problems(recordings := read(given.timings))
+    print_problems(recordings := read(given.timings), named_target(given.target))
     methods: dict[str, tuple[Method, int]] = {
         "kgen, as it ran on the device": (as_recorded, 1),
         "Random search": (at_random, _RANDOM_SEEDS),
