@@ -106,6 +106,23 @@ def test_varying_lengths_share_a_fused_kernel(chain, caplog):
     np.testing.assert_allclose(got, chain(*operands(lengths[-1])), 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("batches", [[3] * 12, [9, 10, 11, 13] * 3], ids=["length", "both"])
+def test_varying_sizes_around_a_reshape_stop_needing_builds(batches, caplog):
+    def layer(x, w):
+        return kgen.multiply(kgen.matmul(x.reshape(-1, 24), w).reshape(x.shape), x[:1])
+
+    varying._history.cache_clear()
+    caplog.set_level(logging.INFO, "kgen")
+    jitted, w, builds = kgen.jit(layer), whole(24, 24), []
+    for batch, length in zip(batches, range(41, 64, 2), strict=True):
+        caplog.clear()
+        x = whole(batch, length, 24)
+        np.testing.assert_array_equal(jitted(x, w), x @ w * x[:1])
+        builds.append(sum(" runs " in record.msg for record in caplog.records))
+    assert sum(builds[-3:]) == 0, builds
+    assert len(jitted.problems(x, w)) == (1 if len(set(batches)) == 1 else 2)
+
+
 def test_a_conversion_still_rounds():
     def rounded(x):
         return kgen.subtract(x, kgen.reorder(x, None, "float16")), kgen.add(kgen.reorder(x, None, "uint8"), 0.5)

@@ -13,12 +13,13 @@ import numpy as np
 from kgen.api.borrowing import borrowed
 from kgen.api.late import Late
 from kgen.api.tuning import Session, session
-from kgen.api.varying import calls_before_own_kernel, general_form
+from kgen.api.varying import calls_before_own_kernel, changing_sizes, general_form
 from kgen.autotune.prepare import prepare
 from kgen.autotune.winners import shipped, winners
 from kgen.errors import ArgumentError, DeviceError, DTypeError, Error
 from kgen.ir.config import Config
 from kgen.ir.fused import Fused
+from kgen.ir.general import generalised
 from kgen.ir.in_place import in_place, may_overwrite
 from kgen.ir.index import NotLiteralError
 from kgen.ir.interpret import evaluate
@@ -27,6 +28,7 @@ from kgen.ir.target import Target
 from kgen.ir.tensor import Tensor
 from kgen.ops.broadcasting import Broadcasting
 from kgen.ops.indexed import Indexed
+from kgen.runtime.device import Device
 from kgen.runtime.executable import Executable
 from kgen.runtime.fallback import Resilient, simpler_plans
 from kgen.runtime.stream import Stream
@@ -93,12 +95,22 @@ def _shared(op: Op, stream: Stream) -> tuple[Kernels, dict[str, int]] | None:
     if op.deterministic or not all(tensor.size for tensor in op.tensors.values()):
         return None
     general = general_form(op, target)
-    if not general or winners.load(op.text, device.identity) or op.text in shipped(target.architecture):
+    if not general or _has_winner(op, device):
         return None
     kernels = _general_kernels(general.op, stream, target, winners.changes)
     if kernels and all(evaluate(launch.groups, general.extents) > 0 for launch in kernels.executable.plan.launches):
         return kernels, general.extents
     return None
+
+
+def _has_winner(op: Op, device: Device) -> bool:
+    return bool(winners.load(op.text, device.identity)) or op.text in shipped(device.target.architecture)
+
+
+def needs_a_build_per_shape(op: Op, device: Device) -> bool:
+    """Whether its sizes keep changing, and can't be left until run time."""
+    groups = not (op.deterministic or session.get()) and changing_sizes(op, device.target)
+    return bool(groups and not generalised(op, groups) and not _has_winner(op, device))
 
 
 @lru_cache(maxsize=256)
@@ -120,8 +132,9 @@ def prepared(
     return _prepared_call(op_type, *_key(op_type, tensors, settings), *_context(config, stream))
 
 
-def prepared_op(op: Op, config: Pins, stream: Stream) -> Prepared:
-    return _prepared(op, *_context(config, stream))
+def prepared_op(op: Op, config: Pins, stream: Stream, may_tune: bool) -> Prepared:
+    pins, _, tuner, *key = _context(config, stream)
+    return _prepared(op, pins, stream, tuner if may_tune else None, *key)
 
 
 def results_of(op: Op) -> dict[str, Tensor]:

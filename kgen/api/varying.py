@@ -22,7 +22,11 @@ def _history(kind: Hashable, target: Target) -> deque[tuple[int, ...]]:
 
 
 def general_form(op: Op, target: Target) -> General | None:
-    """Note the op's sizes, and give its general form if some keep changing.
+    return generalised(op, groups) if (groups := changing_sizes(op, target)) else None
+
+
+def changing_sizes(op: Op, target: Target) -> list[list[int]]:
+    """Note the op's sizes, and give the places of those that keep changing, in groups of equal ones.
 
     Only problems within a factor of two count, so the layers of a network and a sweep over sizes stay literal.
     """
@@ -34,7 +38,7 @@ def general_form(op: Op, target: Target) -> General | None:
     for place, values in enumerate(zip(sizes, *near, strict=True)):
         if len(set(values)) >= _DISTINCT_VALUES:
             groups.setdefault(values, []).append(place)
-    return generalised(op, list(groups.values())) if groups else None
+    return list(groups.values())
 
 
 def calls_before_own_kernel(op: Op, target: Target) -> int:

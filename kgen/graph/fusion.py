@@ -131,7 +131,7 @@ def _node(op: Fused, first: Node, second: Node) -> Node:
     parts = ((first, op.first_name), (second, op.second_name))
     views = {named(name): view for node, named in parts for name, view in node.views.items()}
     scalars = {named(name): number for node, named in parts for name, number in node.scalars.items()}
-    return Node(op, {name: views[name] for name in op.tensors}, scalars)
+    return Node(op, {name: views[name] for name in op.tensors}, scalars, parts=(first, second))
 
 
 def _is_safe(node: Node) -> bool:

@@ -90,6 +90,7 @@ class Node:
     views: dict[str, View]
     scalars: dict[str, Any] = field(default_factory=dict)
     config: Pins = None
+    parts: tuple[Node, ...] = ()  # the two that were fused
 
     @cached_property
     def reads(self) -> list[View]:

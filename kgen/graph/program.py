@@ -9,9 +9,9 @@ import numpy as np
 from kgen.api.tracing import observers
 from kgen.errors import ArgumentError
 from kgen.graph.given import Memory
-from kgen.graph.nodes import Check, Graph, Storage
+from kgen.graph.nodes import Check, Graph, Node, Storage
 from kgen.graph.replay import Replay
-from kgen.graph.steps import Step, array_of, run_steps, steps_of
+from kgen.graph.steps import Step, array_of, run_steps, steps_of, without_rebuilds
 from kgen.graph.trace import Trace
 from kgen.runtime import host
 from kgen.runtime.array import Array, require_writable
@@ -35,7 +35,7 @@ class Program:
         self._pinned_arrays = trace.kept  # so that no other array gets the same handle or id
         self._outputs = [storage for storage in graph.returned if not storage.given]
         self._checked = {n.view.storage for n in graph.nodes if isinstance(n, Check) and n.view.storage.given}
-        self._prepare()
+        self._prepare(without_rebuilds(graph.nodes, self._stream))
 
     @property
     def problems(self) -> list[str]:
@@ -45,8 +45,11 @@ class Program:
         size = host.compact(np.asarray(data)).nbytes
         return any(view.is_dense and view.extent == (0, size) for view in self.graph.constants.get(storage, ()))
 
-    def _prepare(self) -> None:
-        self.steps: list[Step | Check] = [step for node in self.graph.nodes for step in steps_of(node, self._stream)]
+    def _prepare(self, nodes: Sequence[Node | Check]) -> None:
+        steady = self.graph.steady_nodes()  # tuning is wasted on what runs once
+        self.steps: list[Step | Check] = [
+            step for node in nodes for step in steps_of(node, self._stream, node not in steady)
+        ]
         self._sharing = {step.ready for step in self.steps if isinstance(step, Step) and step.extents}
         self.release()
 
@@ -61,7 +64,7 @@ class Program:
         for ready in self._sharing:
             ready.count_shared_call()
         if not all(ready.extents for ready in self._sharing):
-            self._prepare()
+            self._prepare(self.graph.nodes)  # this shape has proved steady
         given = dict(self._kept)
         for storage, places in self._arguments.items():
             given[storage] = [arguments[place] for place in places] + self._kept.get(storage, [])

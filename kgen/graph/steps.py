@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from kgen.api.dispatch import require_in_range
 from kgen.api.late import Late
 from kgen.api.operands import Operands
-from kgen.api.prepared import Prepared, prepared_op
+from kgen.api.prepared import Prepared, needs_a_build_per_shape, prepared_op
 from kgen.api.tracing import observers
 from kgen.graph.given import Memory
 from kgen.graph.nodes import Check, Node, Storage, View
@@ -26,18 +27,30 @@ class Step:
     extents: Mapping[str, int]
 
 
-def steps_of(node: Node | Check, stream: Stream) -> Iterator[Step | Check]:
+def without_rebuilds(nodes: Sequence[Node | Check], stream: Stream) -> list[Node | Check]:
+    """A fused node that would need a build for each new shape is taken apart again."""
+    is_costly = cache(lambda op: needs_a_build_per_shape(op, stream.device))
+
+    def parts_of(node: Node | Check) -> list[Node | Check]:
+        if isinstance(node, Node) and node.parts and is_costly(node.op):
+            return [part for half in node.parts for part in parts_of(half)]
+        return [node]
+
+    return [part for node in nodes for part in parts_of(node)]
+
+
+def steps_of(node: Node | Check, stream: Stream, may_tune: bool) -> Iterator[Step | Check]:
     """An input that the node would overwrite too early is copied first."""
     if isinstance(node, Check):
         yield node
         return
-    ready = prepared_op(node.op, node.config, stream)
+    ready = prepared_op(node.op, node.config, stream, may_tune)
     extents, executable, views = ready.extents, ready.kernels.executable, dict(node.views)
     if overwritten := node.overwritten:
         executable, in_place = ready.kernels.overwriting(overwritten)
         for name in (name for name in overwritten if name not in in_place):
             copy, views[name] = _copied(views[name])
-            yield from steps_of(copy, stream)
+            yield from steps_of(copy, stream, may_tune)
     yield Step(Node(node.op, views, node.scalars), ready, executable, extents)
 
 

@@ -177,6 +177,9 @@ class Fused(Op):
 
     def example(self, name: str, noise: HostArray, whole: bool) -> HostArray:
         op, own = self._parts[name]
+        for link in self.links:
+            if op is self.first and link.source == own:
+                noise = self.second.example(link.name, noise, whole)
         return op.example(own, noise, whole)
 
     def example_range(self, name: str, whole: bool) -> tuple[int, int] | None:

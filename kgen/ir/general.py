@@ -42,16 +42,25 @@ def kind_of(op: Op) -> Hashable:
 
 def generalised(op: Op, groups: Sequence[Sequence[int]]) -> General | None:
     """The op with one run-time extent for each group of places in `sizes_of(op)`, or None if it can't take them."""
+    return _general(op, groups, False) or (_general(op, groups, True) if isinstance(op, Fused) else None)
+
+
+def _general(op: Op, groups: Sequence[Sequence[int]], in_proportion: bool) -> General | None:
+    """`in_proportion` takes an extent for a multiple of a smaller one, as after a reshape between two members."""
     literal = sizes_of(op)
     sizes: list[Size] = list(literal)
     extents: dict[str, int] = {}
-    for name, places in zip(_NAMES, groups, strict=False):
+    named: dict[int, Size] = {}
+    for name, places in zip(_NAMES, sorted(groups, key=lambda p: literal[p[0]] * in_proportion), strict=False):
         size = literal[places[0]]
-        multiple, limit = 1 if size % _MULTIPLE else _MULTIPLE, _LEAST_LIMIT
-        while limit < size:
-            limit *= _LIMIT_STEP
-        extent = named_extent(name, limit, multiple)
-        extents |= dict.fromkeys(as_index(extent).variables, size // multiple)
+        if in_proportion and (factor := next((smaller for smaller in named if size % smaller == 0), None)):
+            extent = named[factor] * (size // factor)
+        else:
+            multiple, limit = 1 if size % _MULTIPLE else _MULTIPLE, _LEAST_LIMIT
+            while limit < size:
+                limit *= _LIMIT_STEP
+            extent = named[size] = named_extent(name, limit, multiple)
+            extents |= dict.fromkeys(as_index(extent).variables, size // multiple)
         for place in places:
             sizes[place] = extent
     try:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 from kgen.errors import ShapeError
-from kgen.ir.access import atoms
-from kgen.ir.index import ALWAYS, Atom, Call, Index, Lookup, Var, upper
+from kgen.ir.access import all_of, atoms, conjuncts
+from kgen.ir.index import ALWAYS, Atom, Call, Index, Lookup, is_comparison, upper
 from kgen.ir.stage import Axes, Contraction, Stage, Sweep, spread, stage_nodes, volume
 from kgen.ir.tensor import Store, Tensor
 from kgen.ir.value import FromIndex, Load, Scalar, Value, nodes
@@ -32,14 +32,15 @@ def require(holds: object, reason: str) -> None:
 
 
 def relabelled(stage: Stage, tensor: Callable[[str], str], scalar: Callable[[str], str]) -> Stage:
-    """The stage with other names for its tensors and scalars."""
+    """The stage with other names for its tensors and scalars, and without needless guards."""
 
     def renamed(old: Tensor) -> Tensor:
         return replace(old, name=tensor(old.name))
 
     def leaf(node: Value) -> Value:
         if isinstance(node, Load):
-            return replace(node, tensor=renamed(node.tensor), offset=index(node.offset), guard=index(node.guard))
+            guard = all_of(part for part in conjuncts(node.guard) if not _always_holds(part, _axes(stage)))
+            return replace(node, tensor=renamed(node.tensor), offset=index(node.offset), guard=index(guard))
         if isinstance(node, FromIndex):
             return replace(node, index=index(node.index))
         return replace(node, name=scalar(node.name)) if isinstance(node, Scalar) else node
@@ -167,11 +168,19 @@ def _divided(index: Index, divisor: Index, over: Axes) -> tuple[Index, Index]:
             if coefficient % multiple == 0 and all(monomial.count(f) >= factors.count(f) for f in factors)
         )
         rest = index - whole * divisor
-        rises = all(c > 0 and all(isinstance(atom, Var) for atom in monomial) for monomial, c in rest.terms)
-        highest = rest.substitute({axis.name: axis.extent - 1 for axis in over})
-        if rises and rest.low >= 0 and (divisor - highest).low > 0:
+        if rest.low >= 0 and _always_holds(rest < divisor, over):
             return whole, rest
     return index // divisor, index % divisor
+
+
+def _always_holds(condition: Index, over: Axes) -> bool:
+    """An index's own bounds don't know that an axis stays below its run-time extent."""
+    atom = condition.atom
+    if not isinstance(atom, Call) or not is_comparison(atom):
+        return condition == ALWAYS
+    (negative,) = atom.arguments
+    rises = all((stride := negative.stride(axis.name)) is not None and stride.low >= 0 for axis in over)
+    return rises and negative.substitute({axis.name: axis.extent - 1 for axis in over}).high < 0
 
 
 def _without(monomial: Sequence[Atom], factors: Sequence[Atom]) -> tuple[Atom, ...]:
