@@ -123,7 +123,7 @@ def _plans(node: Node, stream: Stream, target: Target, identity: str | None) -> 
     if not node.overwritten:
         yield node, planner(node.op, target).plan(choose(node.op, target, identity, node.config).config)
         return
-    for step in steps_of(node, stream):
+    for step in steps_of(node, stream, may_tune=True):
         assert isinstance(step, BuiltStep)
         op, lowering = step.node.op, step.executable.plan.config.get("lowering")
         config = choose(op, target, identity, node.config if op is node.op else None).config
