@@ -134,5 +134,6 @@ def checked(index: Array, low: int, high: int) -> Array:
 
 
 def require_within(indices: np.ndarray[Any, Any], low: int, high: int) -> None:
-    if (stray := indices[(indices < low) | (indices >= high)]).size:
-        raise kgen.RangeError(f"the index {stray[0]} is out of range; use {low} <= index < {high}")
+    for index in (indices.item(),) if indices.size == 1 else (indices.min(), indices.max()):
+        if not low <= index < high:
+            raise kgen.RangeError(f"the index {index} is out of range; use {low} <= index < {high}")

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -39,13 +40,16 @@ class Frozen(Mirrors):
 
     @staticmethod
     def _stamp(tensor: torch.Tensor, ahead: int = 0) -> Any:
-        return tensor.data_ptr(), tensor.stride(), tensor.shape, tensor.is_inference() or tensor._version - ahead
+        return tensor.data_ptr(), tensor.is_inference() or tensor._version - ahead
 
     def constant(self, tensor: torch.Tensor, stream: Stream) -> Array:
         mirror, stamp = self._known.get(id(tensor)), self._stamp(tensor)
         if mirror and mirror.stamp == stamp and mirror.array.stream is stream:
             return mirror.array
         return self._remember(tensor, upload(tensor, stream), stamp)
+
+    def holds(self, arrays: Iterable[Array]) -> bool:
+        return {id(mirror.array) for mirror in list(self._known.values())}.issuperset(map(id, arrays))
 
     def take(self, tensor: torch.Tensor, stream: Stream, ahead: int) -> Array:
         """The copy of a tensor that is about to change, which PyTorch has already counted `ahead` times.

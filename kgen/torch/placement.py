@@ -70,6 +70,7 @@ class Placement:
         on_host = {
             node for place, node in enumerate(self.outputs) if isinstance(node, Node) and place not in self.saved
         }
+        self.exposed = set(on_host)
         torch.fx.map_arg([mutation.arguments for mutation in self.written_back], on_host.add)
         self.lasting = {self.outputs[place] for place in self.saved}
         self.lasting |= {mutation.source for mutation in self.mutations if mutation.target in self.mirrored}
@@ -79,6 +80,7 @@ class Placement:
         for node in reversed(nodes):
             if node not in self.lowerings or (is_view(node) and node in on_host):
                 on_host.update(node.all_input_nodes)
+                self.exposed.update(node.all_input_nodes)
             if node in self.lowerings and (node in on_device or (node in on_host and not is_view(node))):
                 on_device.update([node, *node.all_input_nodes])
         self.sent = {node for node in on_host if node in self.lowerings and not is_view(node)}

@@ -86,6 +86,7 @@ class Program:
             kept=plan.lasting.union(*(node.all_input_nodes for node in later)),
             owned={m.source for m in plan.mutations if m.target in plan.mirrored and not m.in_place},
             sent=plan.sent,
+            exposed=plan.exposed,
             constant=plan.mirrored - self.changed if self.options.freeze else (),
             writable={mutation.target for mutation in plan.mutations if mutation.in_place},
         )
@@ -116,9 +117,10 @@ class _Call:
             if isinstance(step, Node):
                 self._host(step)
                 continue
+            constants = [frozen.constant(self._given[node], self._options.stream) for node in step.constants]
             inputs = list(map(self._device, step.inputs))
-            numbers = tuple(given for given in inputs if isinstance(given, int | float))
-            kept, sent = step(inputs, sizes + numbers, settings)
+            numbers = tuple(given for given in inputs if type(given) in (int, float, bool))
+            kept, sent = step(constants, inputs, sizes + numbers, settings)
             self._on_device.update(zip(step.kept, kept, strict=True))
             self._on_host.update(zip(step.sent, sent, strict=True))
         results = [
@@ -160,9 +162,7 @@ class _Call:
             return upload(value, stream, borrows) if isinstance(value, torch.Tensor) else value
         if self._options.resident:
             return residents.array(self._given[node], stream)
-        if node in program.changed:
-            return frozen.take(self._given[node], stream, node in program.counted)
-        return frozen.constant(self._given[node], stream)
+        return frozen.take(self._given[node], stream, node in program.counted)
 
     def _own(self, node: Node) -> Array:
         """An array that nothing else shares."""

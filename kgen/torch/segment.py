@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ from torch.fx import Node
 from torch.fx.node import map_arg
 
 import kgen
+from kgen.graph.jit import Jitted
 from kgen.runtime.array import Array
 from kgen.runtime.stream import Stream
 from kgen.torch.library import Scope, Settings, Writable, cast, copied, require_within, scope
+from kgen.torch.mirrors import frozen
 from kgen.torch.table import Lowering, arguments_of, value_of
 from kgen.torch.transfer import Manifest, pack
 
@@ -26,7 +29,10 @@ class _Delivery:
 
 
 class Segment:
-    """`kept` results stay on the device, the `owned` among them in memory of their own, and `sent` go to the host."""
+    """`kept` results stay on the device, the `owned` among them in memory of their own, and `sent` go to the host.
+
+    There, the `exposed` ones reach PyTorch's ops or the caller.
+    """
 
     def __init__(
         self,
@@ -36,39 +42,55 @@ class Segment:
         kept: Collection[Node],
         owned: Collection[Node],
         sent: Collection[Node],
+        exposed: Collection[Node],
         constant: Collection[Node],
         writable: Collection[Node],
     ) -> None:
-        self._stream, self._owned, self._constant, self._writable = stream, owned, constant, writable
+        self._stream, self._owned, self._writable = stream, owned, writable
         last_users = {source: node for node in lowerings for source in node.all_input_nodes}
-        self.inputs = [node for node in last_users if node not in lowerings]
+        self.inputs = [node for node in last_users if node not in lowerings and node not in constant]
+        self.constants = [node for node in last_users if node in constant]
         self.kept = [node for node in lowerings if node in kept]
         self.sent = [node for node in lowerings if node in sent]
+        self._apart = [place for place, node in enumerate(self.sent) if node in exposed]
         self._steps = [
             (node, entry, arguments_of(node), [n for n in node.all_input_nodes if last_users[n] is node])
             for node, entry in lowerings.items()
         ]
         self._results = {*self.kept, *self.sent}
-        self._fused = kgen.jit(self._compute, queue=stream.queue)
+        self._fused: dict[tuple[int, ...], tuple[Sequence[Array], Jitted]] = {}
         self._recent: deque[Any] = deque(maxlen=_RECENT_CALLS)
 
     def __call__(
-        self, inputs: Sequence[Any], sizes: tuple[Any, ...], settings: Settings
+        self, constants: Sequence[Array], inputs: Sequence[Any], sizes: tuple[Any, ...], settings: Settings
     ) -> tuple[list[Any], list[torch.Tensor]]:
         """Fusing takes a trace for each shape, so sizes that vary earn it only by coming back."""
         if sizes:
             self._recent.append(sizes)
         fuses = not sizes or settings.deterministic or self._recent.count(sizes) >= _CALLS_BEFORE_FUSING
-        kept, parcels, delivery = (self._fused if fuses else self._compute)(inputs, *settings)
-        tensors = delivery.manifest.unpack(parcels)
+        compute = self._fused_with(constants) if fuses else partial(self._compute, constants)
+        kept, parcels, delivery = compute(inputs, *settings)
+        tensors = delivery.manifest.unpack(parcels, self._apart)
         for place, low, high in delivery.checks:
             require_within(tensors[place].numpy(), low, high)
         return kept, tensors[: len(self.sent)]
 
-    def _compute(self, inputs: Sequence[Any], *settings: Any) -> tuple[list[Any], list[Array], _Delivery]:
+    def _fused_with(self, constants: Sequence[Array]) -> Jitted:
+        """Weights that have been replaced take their traces with them."""
+        key = tuple(map(id, constants))
+        if key not in self._fused:
+            self._fused = {known: entry for known, entry in self._fused.items() if frozen.holds(entry[0])}
+            self._fused[key] = constants, kgen.jit(partial(self._compute, constants), queue=self._stream.queue)
+        return self._fused[key][1]
+
+    def _compute(
+        self, constants: Sequence[Array], inputs: Sequence[Any], *settings: Any
+    ) -> tuple[list[Any], list[Array], _Delivery]:
         token = scope.set(running := Scope(self._stream, Settings(*settings), []))
         try:
-            values = {node: self._as_input(node, given) for node, given in zip(self.inputs, inputs, strict=True)}
+            values = dict(zip(self.constants, map(kgen.constant, constants), strict=True))
+            for node, given in zip(self.inputs, inputs, strict=True):
+                values[node] = Writable(given) if node in self._writable else given
             for node, entry, arguments, finished in self._steps:
                 positional, keywords = map_arg(arguments, values.__getitem__)
                 values[node] = _typed(entry.run(*positional, **keywords), value_of(node))
@@ -86,9 +108,6 @@ class Segment:
             return kept, parcels, _Delivery(manifest, tuple(dict.fromkeys(checks)))
         finally:
             scope.reset(token)
-
-    def _as_input(self, node: Node, given: Any) -> Any:
-        return kgen.constant(given) if node in self._constant else Writable(given) if node in self._writable else given
 
 
 def _typed(result: Any, expected: Any) -> Any:

@@ -1,7 +1,7 @@
 """Moving data between PyTorch's tensors and a device's arrays."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,9 +102,13 @@ class Manifest:
 
     entries: tuple[tuple[int, tuple[Any, ...] | None], ...]
 
-    def unpack(self, parcels: Sequence[Array]) -> list[torch.Tensor]:
+    def unpack(self, parcels: Sequence[Array], apart: Iterable[int]) -> list[torch.Tensor]:
+        """The tensors at the places `apart` get memory of their own."""
         fetched = list(map(download, parcels))
-        return [fetched[n] if place is None else fetched[n].as_strided(*place).clone() for n, place in self.entries]
+        tensors = [fetched[n] if place is None else fetched[n].as_strided(*place) for n, place in self.entries]
+        for number in apart:
+            tensors[number] = tensors[number].clone() if self.entries[number][1] else tensors[number]
+        return tensors
 
 
 def pack(wanted: Sequence[tuple[Array, Sequence[int] | None]]) -> tuple[list[Array], Manifest]:
