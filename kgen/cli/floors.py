@@ -10,6 +10,7 @@ from kgen.cli.peers.peer import wall_timer
 from kgen.cli.run import Record
 from kgen.ir.dtype import DType
 from kgen.ir.op import Op
+from kgen.ir.stage import tensors_read
 from kgen.ir.tensor import Tensor
 from kgen.problems.text import parse_problem
 from kgen.runtime.array import Array
@@ -82,6 +83,8 @@ def bytes_moved(op: Op) -> int:
     Batch norm in training needs a whole channel's sums before its first result, so it reads its images twice.
     """
     read, written = ({name: _bytes(t) for name, t in tensors.items()} for tensors in (op.inputs, op.outputs))
+    used = {tensor.name for stage in op.stages() for tensor in tensors_read(stage)}
+    read = {name: size for name, size in read.items() if name in used}
     if table := _TABLES.get(op.name):
         read[table] = min(read[table], written["out"])
     trains = "batch_mean" in written or getattr(op, "training", False)
