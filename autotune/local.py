@@ -83,14 +83,14 @@ class LocalRunner:
                 path.unlink(missing_ok=True)
 
     def plan(self, op: Op, config: Config) -> Plan:
-        with _rejecting("planning failed"):
+        with rejecting("planning failed"):
             return self._on_builder(BUILD_SECONDS, jobs.plan, op, self.target, config)
 
     def fingerprint(self, plan: Plan) -> str:
         return fingerprint(plan, self.device)
 
     def build(self, plan: Plan) -> None:
-        with _rejecting("the build failed"):
+        with rejecting("the build failed"):
             self._on_builder(BUILD_SECONDS, jobs.build, plan)
 
     def check(self, op: Op, plan: Plan, seconds: float) -> None:
@@ -113,7 +113,7 @@ class LocalRunner:
             while True:
                 self._load(op)
                 self._has_run.add(plan.code)
-                with _rejecting("the run failed"):
+                with rejecting("the run failed"):
                     try:
                         return self._bench.call(seconds, job, op.text, plan, *more)
                     except _HARMLESS:
@@ -163,7 +163,7 @@ def _builder_count(device: Device) -> int:
 
 
 @contextmanager
-def _rejecting(step: str) -> Iterator[None]:
+def rejecting(step: str) -> Iterator[None]:
     try:
         yield
     except Unavailable:

@@ -17,6 +17,7 @@ from kgen.cli.examples import epilog
 from kgen.cli.explain import explain
 from kgen.cli.groups import with_groups
 from kgen.cli.output import complain, note
+from kgen.cli.runner import runner
 from kgen.cli.tune import tune
 from kgen.cli.verify import verify
 from kgen.errors import CheckError, Error
@@ -29,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (devices, emit, tune, verify, bench, explain):
+for command in (devices, emit, tune, verify, bench, explain, runner):
     app.command(epilog=epilog(command.__name__))(with_groups(command))
 for verb in cache.registered_commands:
     verb.epilog = epilog(f"cache {verb.name}")

@@ -3,15 +3,19 @@
 from dataclasses import asdict
 from typing import Any
 
-from kgen.cli.options import DeviceOptions, Json
+from kgen.cli.options import DeviceOptions, Json, RunnerCommand
 from kgen.cli.output import print_json, print_table
 
 
-def devices(where: DeviceOptions, as_json: Json = False) -> None:
+def devices(where: DeviceOptions, runner: RunnerCommand = None, as_json: Json = False) -> None:
     """List the OpenCL devices. A star marks the one that commands and calls use."""
     from kgen.runtime.device import devices as all_devices
 
-    chosen = where.stream().device
+    if runner is None:
+        chosen, found = where.stream().device, all_devices()
+    else:
+        with where.remote(runner) as remote:
+            chosen, found = remote.device, [remote.device]
     records: list[dict[str, Any]] = [
         {
             "number": number,
@@ -24,7 +28,7 @@ def devices(where: DeviceOptions, as_json: Json = False) -> None:
             "memory_bytes": device.memory_bytes,
             "max_buffer_bytes": device.max_buffer_bytes,
         }
-        for number, device in enumerate(all_devices())
+        for number, device in enumerate(found)
     ]
     if as_json:
         print_json(records)

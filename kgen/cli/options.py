@@ -11,10 +11,14 @@ from kgen.ir.target import TARGETS, Target
 from kgen.ir.target_file import find_target
 
 if TYPE_CHECKING:
+    from kgen.autotune.remote import RemoteRunner
     from kgen.runtime.stream import Stream
 
 _TARGET = f"Plan without a device: for {', '.join(TARGETS)}, or a file from 'kgen devices --json'."
 Json = Annotated[bool, Option("--json", help="Print JSON for a program to read.")]
+RunnerCommand = Annotated[
+    str | None, Option(metavar="COMMAND", help="Use the device of the program from 'kgen runner' that this starts.")
+]
 Pinned = Annotated[
     str | None, Option("--config", help="Settings to use, such as 'family=tiled split_k=2'; the rest are filled in.")
 ]
@@ -30,9 +34,20 @@ class DeviceOptions:
     def stream(self) -> "Stream":
         from kgen.runtime.stream import choose_stream
 
+        self._apply_no_ptx()
+        return choose_stream(self.device)
+
+    def remote(self, command: str, seed: int = 0) -> "RemoteRunner":
+        from kgen.autotune.remote import RemoteRunner
+
+        if self.device is not None:
+            raise ArgumentError("--device doesn't reach a runner; end its command with the device's number or name")
+        self._apply_no_ptx()
+        return RemoteRunner(command, seed)
+
+    def _apply_no_ptx(self) -> None:
         if self.no_ptx:
             os.environ["KGEN_PTX"] = "0"
-        return choose_stream(self.device)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from kgen.cli.options import DeviceOptions, Json
+from kgen.cli.options import DeviceOptions, Json, RunnerCommand
 from kgen.cli.output import complain, duration, print_json, print_table, rate, ratio
 from kgen.cli.run import Record, Run, label, record_of
 from kgen.cli.selection import Selection
@@ -36,6 +36,7 @@ def tune(
     cluster: Annotated[
         str | None, Option(metavar="ADDRESS", help="A Dask scheduler that has one worker for each device.")
     ] = None,
+    runner: RunnerCommand = None,
     report: Annotated[
         Path | None, Option(metavar="FILE.html", help="Draw each search, and each problem on the device's roofline.")
     ] = None,
@@ -46,9 +47,12 @@ def tune(
         raise ArgumentError(f"--budget {budget} must be a number of seconds, 0 or more")
     if cluster is not None and where.no_ptx:
         raise ArgumentError("--no-ptx doesn't reach a cluster; start its workers with KGEN_PTX=0")
+    if cluster is not None and runner is not None:
+        raise ArgumentError("--cluster and --runner both say where to tune; keep one")
     deadline = time.monotonic() + (math.inf if budget is None else budget)
     from kgen.autotune.cluster import Cluster
     from kgen.autotune.local import LocalRunner
+    from kgen.autotune.remote import RemoteRunner
     from kgen.autotune.search import CANDIDATES
     from kgen.autotune.suite import tune_suite
     from kgen.cli.report import require_writable, write_report
@@ -56,14 +60,19 @@ def tune(
     if report:
         require_writable(report)
     candidates = candidates or CANDIDATES
-    with LocalRunner(where.stream().device) if cluster is None else Cluster(cluster, where.device) as site:
-        if isinstance(site, LocalRunner):
+    site: Cluster | LocalRunner | RemoteRunner
+    if cluster is not None:
+        site = Cluster(cluster, where.device)
+    else:
+        site = LocalRunner(where.stream().device) if runner is None else where.remote(runner)
+    with site:
+        if not isinstance(site, Cluster):
             sheets = {site.identity: _Sheet(selection, site.target, site.identity, site.driver, retune, deadline)}
         else:
             sheets = {name: _Sheet(selection, t, name, None, retune, deadline) for name, t in site.targets.items()}
         agendas = {identity: sheet.agenda for identity, sheet in sheets.items()}
         run = Run("tuning", sum(len(agenda.waiting) for agenda in agendas.values()))
-        if isinstance(site, LocalRunner):
+        if not isinstance(site, Cluster):
             advance = partial(run.bar.advance, 1 / candidates)
             outcomes = tune_suite(agendas[site.identity], site, candidates, run.bar.announce, advance)
         else:
@@ -85,7 +94,7 @@ def tune(
             print("\n" * bool(number) + f"Tuned on {result['device']}")
             _print_results(result["problems"], result["total"])
     if report:
-        write_report(report, results, where.stream() if cluster is None else None)
+        write_report(report, results, where.stream() if isinstance(site, LocalRunner) else None)
     run.exit()
 
 

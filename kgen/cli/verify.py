@@ -1,22 +1,27 @@
 """`kgen verify`"""
 
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from kgen.cli.options import DeviceOptions, Json, Pinned
+from kgen.cli.options import DeviceOptions, Json, Pinned, RunnerCommand
 from kgen.cli.output import complain, print_json, print_table
 from kgen.cli.run import Record, Run
 from kgen.cli.selection import Selection
 from kgen.errors import ArgumentError, Error
 from kgen.ir.config import Config
 from kgen.ir.op import Op
+from kgen.ir.plan import Plan
 
 if TYPE_CHECKING:
+    from kgen.autotune.remote import RemoteRunner
     from kgen.runtime.device import Device
 
+Check = Callable[[Plan], None]
 _DRAWS_PER_SAMPLE = 8  # a small space has fewer distinct configs than were asked for
 
 
@@ -28,30 +33,32 @@ def verify(
     sample: Annotated[
         int | None, Option(min=1, max=10_000, help="Check this many of all legal configs, drawn by --seed.")
     ] = None,
+    runner: RunnerCommand = None,
     as_json: Json = False,
 ) -> None:
     """Check results against the float64 reference, by default with the config that a call would use."""
-    from kgen.cli.ahead import worked_ahead
-    from kgen.runtime.executable import Executable
     from kgen.schedules.planner import planner
-    from kgen.verify.trial import Trial, make_cases
 
     if sum(map(bool, (config, default, sample))) > 1:
         raise ArgumentError("--config, --default and --sample each say which configs to check; keep one")
-    stream = where.stream()
-    entries = selection.entries(stream.device.target)
-    run = Run("checking", len(entries))
-    with run.interruptible():
-        upcoming = worked_ahead(partial(make_cases, seed=selection.seed), [entry.op for entry in entries], stream)
-        for entry in entries:
-            with run.problem(entry) as record:
-                trial, checks = Trial(entry.op, stream, cases=next(upcoming)()), []
-                configs = _configs(entry.op, stream.device, config, default, sample, selection.seed)
+    with ExitStack() as stack:
+        remote = None if runner is None else stack.enter_context(where.remote(runner, selection.seed))
+        device = remote.device if remote else where.stream().device
+        entries = selection.entries(device.target)
+        run, ops = Run("checking", len(entries)), [entry.op for entry in entries]
+        checkers = (
+            map(partial(_remote_checker, remote), ops)
+            if remote
+            else _local_checkers(ops, where, selection.seed, not sample)
+        )
+        stack.enter_context(run.interruptible())
+        for entry, checker in zip(entries, checkers, strict=True):
+            with run.problem(entry) as record, checker as check_plan:
+                configs, checks = _configs(entry.op, device, config, default, sample, selection.seed), []
                 for settings, origin in configs.items():
                     checks.append({"config": str(settings), "origin": origin, "passed": True})
                     try:
-                        plan = planner(entry.op, stream.device.target).plan(settings)
-                        trial.check(Executable(plan, stream, keep_binary=not sample))
+                        check_plan(planner(entry.op, device.target).plan(settings))
                     except Error as error:
                         complain(error)
                         run.fail(error)
@@ -61,11 +68,35 @@ def verify(
     for record in run.records:
         record["passed"] = "error" not in record and all(check["passed"] for check in record["checks"])
     if as_json:
-        print_json({"device": stream.device.identity, "problems": run.records})
+        print_json({"device": device.identity, "problems": run.records})
     else:
         print_table(("Problem", "Config", "Result"), map(_row, run.records))
-        print(f"\n{sum(r['passed'] for r in run.records)} of {len(entries)} problems passed on {stream.device}")
+        print(f"\n{sum(r['passed'] for r in run.records)} of {len(entries)} problems passed on {device}")
     run.exit()
+
+
+@contextmanager
+def _remote_checker(remote: "RemoteRunner", op: Op) -> Iterator[Check]:
+    with remote.loaded(op):
+        yield partial(remote.verify, op)
+
+
+def _local_checkers(
+    ops: list[Op], where: DeviceOptions, seed: int, keep_binary: bool
+) -> Iterator[AbstractContextManager[Check]]:
+    from kgen.cli.ahead import worked_ahead
+    from kgen.runtime.executable import Executable
+    from kgen.verify.trial import Trial, make_cases
+
+    stream = where.stream()
+    upcoming = worked_ahead(partial(make_cases, seed=seed), ops, stream)
+
+    @contextmanager
+    def checker(op: Op) -> Iterator[Check]:
+        trial = Trial(op, stream, cases=next(upcoming)())
+        yield lambda plan: trial.check(Executable(plan, stream, keep_binary))
+
+    return map(checker, ops)
 
 
 def _configs(

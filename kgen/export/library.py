@@ -1,7 +1,7 @@
 """The files of an export: a header, its source, the kernels and a manifest."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from kgen.codegen.environment import render
@@ -13,7 +13,7 @@ from kgen.export.routine import Routine, require_identifier
 from kgen.ir.target import Target
 from kgen.storage import replace_file
 
-_MARK = "Written by kgen, which overwrites any change."
+MARK = "Written by kgen, which overwrites any change."
 
 
 def library_files(prefix: str, routines: Sequence[Routine], target: Target) -> dict[str, str]:
@@ -26,27 +26,31 @@ def library_files(prefix: str, routines: Sequence[Routine], target: Target) -> d
         for number, plan in enumerate(routine.plans, 1):
             kernels.setdefault(plan.source, f"{prefix}_{routine.name}{f'.{number}' * (len(routine.plans) > 1)}.cl")
     manifest = {
-        "note": _MARK,
+        "note": MARK,
         "format": 1,
         "prefix": prefix,
         "target": target.name,
         "plans": [describe(routine, kernels) for routine in routines],
     }
-    context = {"mark": _MARK, "prefix": prefix, "routines": routines, "target": target, "c": spelling, "sizes": sizes}
+    context = {"mark": MARK, "prefix": prefix, "routines": routines, "target": target, "c": spelling, "sizes": sizes}
     return {
         f"{prefix}.h": render("host.h.j2", **context, describe_port=describe_port),
         f"{prefix}.c": render("host.c.j2", **context, describe_port=describe_port, needs_of=needs_of),
         f"{prefix}.json": json.dumps(manifest, indent=2),
-        **{name: f"// {_MARK}\n{source}" for source, name in kernels.items()},
+        **{name: f"// {MARK}\n{source}" for source, name in kernels.items()},
     }
 
 
 def write_library(folder: Path, prefix: str, routines: Sequence[Routine], target: Target) -> list[Path]:
+    return write_files(folder, library_files(prefix, routines, target))
+
+
+def write_files(folder: Path, texts: Mapping[str, str]) -> list[Path]:
     """It replaces an earlier export's files, and writes nothing if another file is in the way."""
-    files = {folder / name: text.rstrip() + "\n" for name, text in library_files(prefix, routines, target).items()}
+    files = {folder / name: text.rstrip() + "\n" for name, text in texts.items()}
     try:
-        if foreign := [path for path in files if path.exists() and _MARK.encode() not in path.read_bytes()[:100]]:
-            raise ArgumentError(f"{foreign[0]} exists and is not kgen's; move it, or choose another folder or prefix")
+        if foreign := [path for path in files if path.exists() and MARK.encode() not in path.read_bytes()[:100]]:
+            raise ArgumentError(f"{foreign[0]} exists and is not kgen's; move it, or choose another folder")
         folder.mkdir(parents=True, exist_ok=True)
         for path, text in files.items():
             replace_file(path, text.encode())

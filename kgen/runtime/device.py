@@ -92,7 +92,7 @@ class Device:
             )
 
     def _builds(self, prefetch: bool = False, ptx: bool = False, wgmma_bytes: int = 0) -> bool:
-        program = Program(self.context, render("probe.cl.j2", prefetch=prefetch, ptx=ptx, wgmma_bytes=wgmma_bytes))
+        program = Program(self.context, probe_source(prefetch, ptx, wgmma_bytes))
         try:
             program._build(b"", [self.handle])
             cl.Kernel(program, "probe")
@@ -102,6 +102,10 @@ class Device:
 
     def __repr__(self) -> str:
         return f"{self.name} ({self.platform})"
+
+
+def probe_source(prefetch: bool, ptx: bool, wgmma_bytes: int) -> str:
+    return render("probe.cl.j2", prefetch=prefetch, ptx=ptx, wgmma_bytes=wgmma_bytes)
 
 
 DeviceChoice: TypeAlias = Device | cl.Device | int | str | None

@@ -20,10 +20,11 @@ class Executable:
     """It runs on any stream with the context and device of the one that built it."""
 
     def __init__(self, plan: Plan, stream: Stream, keep_binary: bool = True) -> None:
-        _require_scratch_room(plan, stream.device)
+        require_scratch_room(plan, stream.device)
         steps = list(zip(build(plan, stream, keep_binary) if plan.launches else [], plan.launches, strict=True))
         for kernel, launch in steps:
-            _require_group_size(plan, kernel, launch, stream.device)
+            limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, stream.device.handle)
+            require_group_size(plan, launch, limit, stream.device)
             kernel.set_arg_types([host_type(argument) for argument in launch.arguments])
         self.plan, self.steps, self._scratch = plan, steps, [(tensor, tensor.bytes) for tensor in plan.scratch]
         self._lock = threading.Lock()  # a kernel object holds its arguments between setting and enqueuing
@@ -74,8 +75,7 @@ class Executable:
         return stream.submit(enqueue, list(arrays.values()), written)
 
 
-def _require_group_size(plan: Plan, kernel: cl.Kernel, launch: Launch, device: Device) -> None:
-    limit = kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device.handle)
+def require_group_size(plan: Plan, launch: Launch, limit: int, device: Device) -> None:
     # NVIDIA's driver answers 256 for every kernel, and launches any size that the registers allow.
     if launch.group_size > limit and "cl_nv_device_attribute_query" not in device.handle.extensions:
         raise ConfigError(
@@ -84,7 +84,7 @@ def _require_group_size(plan: Plan, kernel: cl.Kernel, launch: Launch, device: D
         )
 
 
-def _require_scratch_room(plan: Plan, device: Device) -> None:
+def require_scratch_room(plan: Plan, device: Device) -> None:
     for size in (tensor.bytes for tensor in plan.scratch):
         if isinstance(size, int) and size > device.max_buffer_bytes:
             raise ConfigError(

@@ -10,6 +10,7 @@ from kgen.errors import CheckError, OutOfMemoryError
 from kgen.ir.dtype import as_dtype
 from kgen.ir.interpret import HostArray, offsets
 from kgen.ir.op import Op
+from kgen.ir.plan import Plan
 from kgen.ir.tensor import Tensor
 from kgen.runtime import host
 from kgen.runtime.array import Array
@@ -81,11 +82,7 @@ class Trial:
             executable.run(self.stream, arguments, self.scalars, self._written, scratch)
             for name, output in self._outputs.items():
                 if count := count_mismatches(output, wanted[name], case.expected[name]):
-                    details = _mismatches(self.op.tensors[name], output.numpy(), case.expected[name])
-                    raise CheckError(
-                        f"'{self.op}' with config '{executable.plan.config}' got {count} elements of {name} wrong, "
-                        f"on {case.name}:\n{details}"
-                    )
+                    raise wrong_result(self.op, executable.plan, case, name, output.numpy(), count)
 
     def time(self, executable: Executable, runs: int) -> float:
         """Seconds per run of the whole plan, back to back on the normal noise, by the wall clock."""
@@ -110,6 +107,13 @@ class Trial:
     def _inside(self, name: str, memory: Array) -> Array:
         tensor = self.op.tensors[name]
         return memory.view(tensor.layout, lead(tensor) - int(tensor.layout.bounds[0]))
+
+
+def wrong_result(op: Op, plan: Plan, case: Case, name: str, got: HostArray, count: int) -> CheckError:
+    details = _mismatches(op.tensors[name], got, case.expected[name])
+    return CheckError(
+        f"'{op}' with config '{plan.config}' got {count} elements of {name} wrong, on {case.name}:\n{details}"
+    )
 
 
 def _mismatches(tensor: Tensor, got: HostArray, expected: Expected) -> str:
