@@ -123,6 +123,21 @@ def test_varying_sizes_around_a_reshape_stop_needing_builds(batches, caplog):
     assert len(jitted.problems(x, w)) == (1 if len(set(batches)) == 1 else 2)
 
 
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (lambda x: kgen.exp(kgen.add(kgen.matmul(x, x.T), 1)), whole(3, 0)),
+        (lambda x: kgen.multiply(kgen.add(x, 3), x), whole(dtype="int64")),
+        (lambda x: kgen.add(kgen.multiply(x, 100), 100), whole(19, dtype="int8")),
+        (lambda x: kgen.equal(kgen.multiply(x, 0.1), 0.1), whole(19, dtype="float16")),
+        (lambda x: kgen.reorder(kgen.relu(kgen.reorder(x, "nChw8c")), "plain"), whole(2, 5, 3, 3)),
+    ],
+    ids=["empty", "0-d", "wrapping", "compared half", "padded"],
+)
+def test_odd_arrays_give_what_they_do_unfused(function, x):
+    np.testing.assert_allclose(kgen.jit(function)(x), function(x), 1e-6, strict=True)
+
+
 def test_a_conversion_still_rounds():
     def rounded(x):
         return kgen.subtract(x, kgen.reorder(x, None, "float16")), kgen.add(kgen.reorder(x, None, "uint8"), 0.5)
