@@ -1,5 +1,6 @@
 """Tuning on a Dask cluster that has one worker for each device. The client keeps the agenda and the winners."""
 
+import threading
 import time
 import uuid
 import warnings
@@ -24,7 +25,8 @@ PATIENCE_SECONDS = 20.0  # for a scheduler to answer, and for a worker to join o
 _POLL_SECONDS = 0.1
 _MAX_LOSSES = 3  # of workers on one problem, which may be the cause
 
-_runners: dict[str, LocalRunner] = {}  # on a worker, by client
+_busy: dict[str, LocalRunner] = {}  # on a worker, by client
+_idle: dict[str, LocalRunner] = {}
 
 
 def _describe(device: str | None) -> tuple[str, Target]:
@@ -32,13 +34,25 @@ def _describe(device: str | None) -> tuple[str, Target]:
 
 
 def _tune(client: str, device: str | None, op: Op, limits: Limits, incumbent: Config | None) -> Report:
-    if client not in _runners:
-        _runners[client] = LocalRunner(find_device(device))
-    return tune(op, _runners[client], limits, incumbent=incumbent)
+    """The runner waits only a while for the next problem, as a client that was killed never says that it has left."""
+    runner = _busy[client] = _idle.pop(client, None) or LocalRunner(find_device(device))
+    try:
+        return tune(op, runner, limits, incumbent=incumbent)
+    finally:
+        if _busy.pop(client, None):
+            _idle[client] = runner
+            timer = threading.Timer(PATIENCE_SECONDS, _close, (_idle, client))
+            timer.daemon = True
+            timer.start()
 
 
 def _leave(client: str) -> None:
-    if runner := _runners.pop(client, None):
+    _close(_busy, client)
+    _close(_idle, client)
+
+
+def _close(runners: dict[str, LocalRunner], client: str) -> None:
+    if runner := runners.pop(client, None):
         runner.close()
 
 
@@ -138,5 +152,7 @@ def _collect(task: Any) -> Report | Error | None:
     except (TimeoutError, CancelledError, KilledWorker):
         task.cancel()
         return None
+    except Exception as error:  # Dask raises here whatever went wrong on another machine
+        return DeviceError(f"the cluster can't run a search ({error!r}); install the same kgen on every machine")
     winners.save(report.winner)
     return report

@@ -7,6 +7,8 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from kgen.errors import DeviceError, LaunchError, OutOfMemoryError
 from kgen.ir.config import Config
 from kgen.ir.op import Op
@@ -60,7 +62,7 @@ def open_device(number: int, name: str) -> None:
 def write_case(op: Op, whole: bool, path: Path) -> CaseFile:
     buffers: list[pickle.PickleBuffer] = []
     try:
-        head = pickle.dumps(make_case(bound(op)[0], whole), protocol=5, buffer_callback=buffers.append)
+        head = pickle.dumps(_checkable_case(op, whole), protocol=5, buffer_callback=buffers.append)
         parts = [memoryview(head), *(buffer.raw() for buffer in buffers)]
         with path.open("wb") as file:
             return CaseFile(path, [file.write(part) for part in parts])
@@ -68,6 +70,14 @@ def write_case(op: Op, whole: bool, path: Path) -> CaseFile:
         raise OutOfMemoryError(f"no room for the reference of '{op}': {error}; use a smaller batch") from None
     except OSError as error:
         raise DeviceError(f"can't keep the test data of '{op}' in {path.parent} ({error}); set TMPDIR") from None
+
+
+def _checkable_case(op: Op, whole: bool) -> Case:
+    """No candidate matches a NaN, so a search would build them all and blame each."""
+    case = make_case(bound(op)[0], whole)
+    if any(np.isnan(expected.memory).any() for expected in case.expected.values()):
+        raise DeviceError(f"'{op}' gives NaN on test data of both signs, so no config can be checked; leave it untuned")
+    return case
 
 
 def plan(op: Op, target: Target, config: Config) -> Plan:

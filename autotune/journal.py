@@ -29,15 +29,15 @@ class Journal:
     """One problem's, on one device and driver. Once a search has ended, only its failures are kept."""
 
     def __init__(self, problem: str, device: str, driver: str) -> None:
-        self._path = SEARCHES.path(device, driver, problem)
+        self.path = SEARCHES.path(device, driver, problem)
         self.attempts: dict[str, Attempt] = {}
         try:
-            with self._path.open("rb") as file:
+            with self.path.open("rb") as file:
                 self.attempts = {a.source: a for a in map(_parse, json.loads(file.read(_MAX_BYTES))["attempts"])}
         except (FileNotFoundError, NotADirectoryError):
             pass
         except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError, ConfigError) as error:
-            warn_once(self._path, f"ignoring the damaged record {self._path} ({error})")
+            warn_once(self.path, f"ignoring the damaged record {self.path} ({error})")
 
     @property
     def is_unfinished(self) -> bool:
@@ -53,10 +53,10 @@ class Journal:
 
     def _write(self) -> None:
         if self.attempts:
-            publish(self._path, json.dumps({"attempts": list(map(_fields, self.attempts.values()))}).encode())
+            publish(self.path, json.dumps({"attempts": list(map(_fields, self.attempts.values()))}).encode())
         else:
             with suppress(OSError):
-                self._path.unlink()
+                self.path.unlink()
 
 
 def _fields(attempt: Attempt) -> dict[str, object]:

@@ -103,6 +103,12 @@ class LocalRunner:
         worker = self._idle.get()
         try:
             self._open(worker)
+            try:
+                return worker.call(seconds, job, *arguments)
+            except WorkerLost as error:
+                if not error.was_killed:
+                    raise
+            self._open(worker)  # a process that was killed while idle may seem alive until its last thread ends
             return worker.call(seconds, job, *arguments)
         finally:
             self._idle.put(worker)

@@ -84,6 +84,7 @@ class _Search:
         self.planner = planner(op, runner.target)
         self.default = self.planner.complete()
         given = self._legal([incumbent] if incumbent else [])
+        self.has_winner = bool(given or winners.load(op.text, runner.identity))
         self.incumbent = given[0] if given else choose(op, runner.target, runner.identity).config
         first = [self.incumbent, self.default, *self._legal([attempt.config for attempt in resumed])]
         self.strategy = Strategy(op, runner.target, limits.candidates, first, device=runner.identity)
@@ -240,8 +241,11 @@ class _Search:
         final, incumbent = self._race(), self.sources.get(self.incumbent, "")
         if not final:
             first = next(iter(self.attempts.values())).failure
-            raise DeviceError(f"no config of '{self.op}' works on {self.runner.identity}. The first failure: {first}")
-        if incumbent in self.passing and winners.load(self.op.text, self.runner.identity):
+            raise DeviceError(
+                f"no config of '{self.op}' works on {self.runner.identity}. The first failure: {first}\n"
+                f"Once its cause is gone, delete {self.journal.path} to have them tried again."
+            )
+        if incumbent in self.passing and self.has_winner:
             raise DeviceError(f"'{self.op}' keeps its winner, which can't be timed: {self.attempts[incumbent].failure}")
         best = min(final, key=lambda source: final[source] * (_MARGIN if source == incumbent else 1))
         config = self.incumbent if best == incumbent else self.attempts[best].config

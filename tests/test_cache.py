@@ -82,9 +82,10 @@ def test_an_import_keeps_the_faster_winner(kgen, bundle):
     assert winners.all() == [fastest]
 
 
-def test_a_winner_that_works_is_not_replaced_by_one_that_cannot_run(kgen, bundle, here):
-    winners.save(here)
-    result = kgen("cache", "import", bundle(to_fields(here) | {"seconds": 1e-9, "config": {"family": "quantum"}}))
+@pytest.mark.parametrize("order", [1, -1], ids=["before", "after"])
+def test_a_winner_that_works_does_not_give_way_to_one_that_cannot_run(kgen, bundle, here, order):
+    records = [to_fields(here) | {"seconds": 1e-9, "config": {"family": "quantum"}}, to_fields(here)]
+    result = kgen("cache", "import", bundle(*records[::order]))
     assert result.status == 1 and "quantum" in result.err and winners.all() == [here]
 
 

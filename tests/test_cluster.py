@@ -4,12 +4,14 @@ import json
 import os
 import sys
 import threading
+from concurrent.futures import Future
 
 import psutil
 import pytest
 from faults import OP, Saboteur, has_ended, wait_until
 
 from kgen.autotune import cluster
+from kgen.autotune.search import Limits
 from kgen.autotune.winners import winners
 from kgen.cli import main
 from kgen.runtime.device import devices, find_device
@@ -89,6 +91,18 @@ def test_a_lost_workers_problem_goes_to_another_if_there_is_one(scheduler, add_w
         assert status == 0 and str(winners.all()[0].config) == result["problems"][0]["config"]
     else:
         assert status == 2 and "no worker with" in errors and not winners.all()
+
+
+def test_a_worker_ends_the_processes_of_a_client_that_never_returns(monkeypatch):
+    monkeypatch.setattr(cluster, "PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(cluster, "tune", lambda op, runner, *_, **__: runner._crew.folder)
+    folder = cluster._tune("killed", None, OP, Limits(), None)
+    wait_until(lambda: not folder.exists(), 20)
+
+
+def test_a_strange_failure_on_another_machine_is_its_problems_error():
+    (task := Future()).set_exception(ModuleNotFoundError("kgen"))
+    assert "install the same kgen" in str(cluster._collect(task))
 
 
 def test_a_cluster_with_no_worker_is_refused(scheduler, capsys, monkeypatch):

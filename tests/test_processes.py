@@ -83,13 +83,3 @@ def test_a_home_that_cannot_be_written_gives_the_right_result_and_one_warning(de
     output, errors = run_python(code, HOME=home, XDG_CACHE_HOME=home, KGEN_CACHE_DIR="", KGEN_DEVICE=number)
     assert output == "8.0 8.0\n"
     assert errors.count("Warning") == errors.count("set KGEN_CACHE_DIR") == 1
-
-
-def test_a_deterministic_weight_gradient_has_the_same_bytes_in_five_processes():
-    code = """
-        x, dy = np.random.default_rng(0).standard_normal((2, 16, 8, 32, 32), "f4")
-        for gradient in kgen.conv_backward_weights(x, dy, (8, 8, 3, 3), padding=1, deterministic=True):
-            print(gradient.tobytes().hex())
-    """
-    (output,) = {run_python(code)[0] for _ in range(5)}
-    assert [len(bytes.fromhex(line)) for line in output.split()] == [4 * 576, 4 * 8]

@@ -18,6 +18,7 @@ from kgen.autotune.runner import Rejected
 from kgen.autotune.search import Limits, tune
 from kgen.autotune.suite import tune_suite
 from kgen.autotune.winners import Winner, winners
+from kgen.ir.config import Config
 from kgen.ir.plan import Plan
 from kgen.ir.target import named_target
 from kgen.problems.text import parse_problem
@@ -128,12 +129,26 @@ def test_retuning_keeps_a_winner_that_nothing_clearly_beats(pretend, budget):
     assert number(tune(OP, runner, Limits(budget)).winner.config) == 8
 
 
+def test_a_search_in_which_nothing_works_says_how_to_start_afresh(pretend):
+    def seconds(*_):
+        raise Rejected("the driver's folder is full")
+
+    with pytest.raises(kgen.DeviceError, match="folder is full") as refusal:
+        tune(OP, pretend(seconds), Limits())
+    (remembered,) = SEARCHES.files()
+    assert f"delete {remembered}" in str(refusal.value)
+    remembered.unlink()
+    assert number(tune(OP, pretend(lambda *_: 0.01), Limits()).winner.config) == 0
+
+
 def test_a_winner_that_cannot_be_timed_for_now_is_kept(pretend):
     def seconds(source, _):
         if source == 8:
             raise Rejected("no room", is_lasting=False)
         return 0.02
 
+    with pytest.raises(kgen.DeviceError, match="keeps its winner"):  # as on a cluster, whose client has the winner
+        tune(OP, pretend(seconds), Limits(), incumbent=Config.of(split(8)))
     store_winner(8)
     with pytest.raises(kgen.DeviceError, match=r"keeps its winner.*no room"):
         tune(OP, pretend(seconds), Limits())

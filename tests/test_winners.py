@@ -120,6 +120,15 @@ def test_a_winner_that_has_become_wrong_is_not_used(winner, monkeypatch):
         assert_same(kgen.matmul(a, b), a @ b)
 
 
+def test_a_winner_with_no_room_for_its_check_gives_way_and_is_kept(winner, stream, monkeypatch):
+    winners.save(imported := replace(winner, checked=""))
+    monkeypatch.setattr(stream.device, "memory_bytes", 20_000)
+    a, b = whole(24, 64), whole(64, 20)
+    with pytest.warns(kgen.CacheWarning, match=r"checking .* takes \d+ bytes"):
+        assert_same(kgen.matmul(a, b), a @ b)
+    assert winners.all() == [imported]
+
+
 def edited(**changes):
     return lambda content: json.dumps(json.loads(content) | changes).encode()
 

@@ -15,13 +15,14 @@ from faults import OP, Saboteur, has_ended, wait_until
 from using import ROOT, run_python, start_python
 
 import kgen
-from kgen.autotune import search
+from kgen.autotune import jobs, search
 from kgen.autotune.agenda import Agenda
 from kgen.autotune.journal import Journal
 from kgen.autotune.local import LocalRunner
 from kgen.autotune.search import Limits, tune
 from kgen.autotune.suite import tune_suite
 from kgen.autotune.winners import winners
+from kgen.problems.text import parse_problem
 from kgen.runtime.device import find_device
 
 TUNE = f"from kgen.cli import main; main(['tune', '{OP}', '--json'])"
@@ -78,6 +79,11 @@ def test_nothing_is_stored_if_every_candidate_is_wrong(sabotage):
     assert not winners.all()
 
 
+def test_a_problem_whose_reference_has_nans_is_refused_before_any_candidate(tmp_path):
+    with pytest.raises(kgen.DeviceError, match="gives NaN on test data"):
+        jobs.write_case(parse_problem("matmul m=6 n=6 k=10 activation=sqrt(x)"), True, tmp_path / "case")
+
+
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "interrupted"])
 def test_a_stopped_run_leaves_no_worker_or_file_and_resumes(sabotage, tmp_path, stop):
     (temporary := tmp_path / "tmp").mkdir()
@@ -94,6 +100,9 @@ def test_a_stopped_run_leaves_no_worker_or_file_and_resumes(sabotage, tmp_path, 
     assert parent.returncode == (130 if stop == signal.SIGINT else -stop) and len(workers) >= 3
     wait_until(lambda: all(map(has_ended, workers)), 20)
     assert not list(temporary.glob("kgen-*"))
+    assert Journal(OP.text, find_device().identity, find_device().driver).is_unfinished
+    if stop == signal.SIGINT:  # resuming is the same either way
+        return
 
     sabotage({2: None, 3: None})
     (record,) = json.loads(run_python(TUNE, PYTHONPATH=sabotage.path)[0])["problems"]

@@ -1,5 +1,6 @@
 """`kgen cache list | export | import | clear`"""
 
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -56,7 +57,7 @@ def export_winners(
     try:
         if file.exists() and not (file.is_file() and _is_replaceable(file)):
             raise ArgumentError(f"{file} exists and is not an export of this kgen's format; delete it, or name another")
-        replace_file(file.resolve(), spell_bundle(found))
+        replace_file(Path(os.path.realpath(file)), spell_bundle(found))
     except OSError as error:
         raise ArgumentError(f"can't write {file}: {error.strerror}") from None
     _report({"exported": len(found)}, as_json)
@@ -161,15 +162,16 @@ def _importable(record: object) -> Winner:
     winner = replace(winner, problem=op.text)
     if is_newer(path := winners.path(winner.problem, winner.device)):
         raise ArgumentError(f"leaving {path} alone: a later release wrote it")
-    if winners.load(winner.problem, winner.device) and winners.is_beaten_by(winner):
+    if winners.is_beaten_by(winner):
         _require_legal(winner, op)
     return winner
 
 
 def _require_legal(winner: Winner, op: Op) -> None:
-    """A winner that works here must not give way to one that can't run."""
+    """One that can't run here must neither replace a winner that works, nor keep a slower one out."""
     from kgen.runtime.device import devices
 
     for device in devices():
-        if device.identity == winner.device:
+        # The name comes first, as the identity opens the device, and an unrelated one may be broken.
+        if winner.device.startswith(f"{device.platform} / {device.name}") and device.identity == winner.device:
             planner(op, device.target).complete(winner.config)

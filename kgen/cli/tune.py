@@ -130,11 +130,7 @@ def _winner_record(op: Op, winner: "Winner") -> Record:
 
 
 def _search_record(report: "Report") -> Record:
-    return {
-        "searched": True,
-        "history": [a.seconds for a in report.attempts],
-        "candidates": [{**vars(a), "config": str(a.config)} for a in report.attempts],
-    }
+    return {"searched": True, "candidates": [{**vars(a), "config": str(a.config)} for a in report.attempts]}
 
 
 def _failures(record: Record) -> list[str]:
