@@ -35,7 +35,8 @@ def _describe(device: str | None) -> tuple[str, Target]:
 
 def _tune(client: str, device: str | None, op: Op, limits: Limits, incumbent: Config | None) -> Report:
     """The runner waits only a while for the next problem, as a client that was killed never says that it has left."""
-    runner = _busy[client] = _idle.pop(client, None) or LocalRunner(find_device(device))
+    kept = _idle.pop(client, None)
+    runner = _busy[client] = kept or LocalRunner(find_device(device))
     try:
         return tune(op, runner, limits, incumbent=incumbent)
     finally:
