@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Self
 
 from kgen.autotune.agenda import Agenda
+from kgen.autotune.journal import Journal
 from kgen.autotune.local import LocalRunner
 from kgen.autotune.search import Limits, Report, tune
 from kgen.autotune.winners import winners
@@ -22,6 +23,7 @@ from kgen.ir.target import Target
 from kgen.runtime.device import find_device
 
 PATIENCE_SECONDS = 20.0  # for a scheduler to answer, and for a worker to join or come back
+ANY_DRIVER = "a cluster's"  # the client doesn't know its workers' drivers
 _POLL_SECONDS = 0.1
 _MAX_LOSSES = 3  # of workers on one problem, which may be the cause
 
@@ -156,4 +158,9 @@ def _collect(task: Any) -> Report | Error | None:
     except Exception as error:  # Dask raises here whatever went wrong on another machine
         return DeviceError(f"the cluster can't run a search ({error!r}); install the same kgen on every machine")
     winners.save(report.winner)
+    journal = Journal(report.winner.problem, report.winner.device, ANY_DRIVER)  # it only marks a search as unfinished
+    if report.is_complete:
+        journal.finish()
+    else:
+        journal.add(next(attempt for attempt in report.attempts if attempt.seconds))
     return report

@@ -38,6 +38,11 @@ _MAX_REPEATS_PER_CANDIDATE = 4  # configs whose source is another's
 class Report:
     winner: Winner
     attempts: list[Attempt]  # in the order tried, one for each distinct source
+    is_complete: bool = True  # otherwise the next run goes on with it
+
+
+class BudgetSpent(DeviceError):
+    """Every candidate so far has failed, and there is no time for another."""
 
 
 @dataclass(frozen=True)
@@ -59,9 +64,14 @@ def tune(
     search = _Search(op, runner, limits, incumbent)
     with runner.loaded(op):
         is_complete = search.explore(on_candidate)
-        report = search.conclude()
+        if search.is_cut_short and not search.times:
+            first = next(iter(search.attempts.values())).failure
+            raise BudgetSpent(
+                f"no config of '{op}' worked within the budget; tune it again. The first failure: {first}"
+            )
+        report = replace(search.conclude(), is_complete=is_complete)
     winners.save(report.winner)
-    if is_complete:  # otherwise the next run goes on with it
+    if is_complete:
         search.journal.finish()
     return report
 
@@ -93,6 +103,7 @@ class _Search:
         self.claims: dict[str, Config] = {}
         self.sources: dict[Config, str] = {}
         self.pending: list[Future[_Built]] = []
+        self.has_measured = self.is_cut_short = False
         self.passing: set[str] = set()  # failures that may not happen again
 
     def _legal(self, configs: list[Config]) -> list[Config]:
@@ -133,6 +144,7 @@ class _Search:
                             on_candidate()
         finally:
             threads.shutdown(wait=False)
+        self.is_cut_short = True
         return len(self.attempts) >= min(_FEWEST_CANDIDATES, self.limits.candidates)
 
     def _wants_more(self) -> bool:
@@ -149,10 +161,11 @@ class _Search:
         return [future for future in self.pending if future.done()][: None if quiet else 1]
 
     def _time_left(self) -> float:
-        """Before the race must start. Even the shortest search times the config that it must beat."""
-        if not self.times or self.sources.get(self.incumbent) not in self.attempts:
+        """Before the race must start. Even the shortest search tries the config in use, and learns something."""
+        if self.sources.get(self.incumbent) not in self.attempts or not (self.times or self.has_measured):
             return math.inf
-        return self.deadline - time.monotonic() - self._race_seconds(self._finalists(), _FEWEST_ROUNDS)
+        deadline = self.deadline if self.times else self.end_of_budget
+        return deadline - time.monotonic() - self._race_seconds(self._finalists(), _FEWEST_ROUNDS)
 
     def _build(self, config: Config) -> _Built:
         """It runs in a thread. Of the configs that share a source, only the first to claim it builds it."""
@@ -182,6 +195,7 @@ class _Search:
         return is_new
 
     def _measure(self, built: _Built) -> Attempt:
+        self.has_measured = True
         try:
             if built.failure:
                 raise built.failure

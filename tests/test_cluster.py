@@ -100,6 +100,12 @@ def test_a_worker_ends_the_processes_of_a_client_that_never_returns(monkeypatch)
     wait_until(lambda: not folder.exists(), 20)
 
 
+def test_a_search_that_the_budget_cut_short_goes_on(scheduler, add_workers, capsys):
+    add_workers([devices().index(find_device())], {})
+    runs = [tune(scheduler, capsys, OP.text, *budget)[1][0]["problems"][0] for budget in (["--budget", "0"], [], [])]
+    assert [problem["searched"] for problem in runs] == [True, True, False]
+
+
 def test_a_strange_failure_on_another_machine_is_its_problems_error():
     (task := Future()).set_exception(ModuleNotFoundError("kgen"))
     assert "install the same kgen" in str(cluster._collect(task))

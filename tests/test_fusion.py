@@ -9,7 +9,7 @@ from using import whole
 
 import kgen
 from kgen.api import varying
-from kgen.api.borrowing import borrowed
+from kgen.autotune.choice import choose
 from kgen.autotune.winners import shipped, winners
 from kgen.graph import replay
 from kgen.graph.buffers import sharing
@@ -190,14 +190,11 @@ def test_a_fused_problem_is_tuned_and_remembered():
 
 
 def test_a_fused_product_borrows_the_bare_ones_winner():
-    class Hopper:
-        target, identity = named_target("h100"), "another card"
-
-    bare = "conv x=64x64x56x56 w=256x64x1x1"
+    target, bare = named_target("h100"), "conv x=64x64x56x56 w=256x64x1x1"
     op = parse_problem(f"fused {bare} bias=256 | unary x=64x256x56x56 function=relu | push x=out drop=out")
-    choice = borrowed(op, Hopper)
+    choice = choose(op, target)
     assert (choice.neighbour, choice.config) == (bare, shipped("hopper")[bare].config)
-    assert {"packed_b"} in [launch.written for launch in planner(op, Hopper.target).plan(choice.config).launches]
+    assert {"packed_b"} in [launch.written for launch in planner(op, target).plan(choice.config).launches]
 
 
 @pytest.mark.parametrize(

@@ -129,6 +129,19 @@ def test_retuning_keeps_a_winner_that_nothing_clearly_beats(pretend, budget):
     assert number(tune(OP, runner, Limits(budget)).winner.config) == 8
 
 
+def test_the_budget_holds_while_candidates_fail_and_each_run_gets_further(pretend):
+    def seconds(source, _):
+        if source in (0, 2):
+            raise Rejected("refused")
+        return 0.01
+
+    for failing in (0, 2):
+        with pytest.raises(search.BudgetSpent, match="refused"):
+            tune(OP, runner := pretend(seconds), Limits(0))
+        assert runner.did("check") == [failing]
+    assert number(tune(OP, pretend(seconds), Limits(0)).winner.config) == 3
+
+
 def test_a_search_in_which_nothing_works_says_how_to_start_afresh(pretend):
     def seconds(*_):
         raise Rejected("the driver's folder is full")

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from kgen.api.borrowing import borrowed
 from kgen.api.late import Late
 from kgen.api.tuning import Session, session
 from kgen.api.varying import calls_before_own_kernel, changing_sizes, general_form
@@ -43,12 +42,7 @@ class Kernels:
 
     def __init__(self, op: Op, stream: Stream, config: Pins = None) -> None:
         self.op, self._stream = op, stream
-        self.executable: Executable
-        if not config and (choice := borrowed(op, stream.device)):
-            plan = planner(op, stream.device.target).plan(choice.config)
-            self.executable = Resilient(op, stream, chain([plan], simpler_plans(op, stream.device.target)))
-        else:
-            self.executable, choice = prepare(op, stream, config)
+        self.executable, choice = prepare(op, stream, config)
         self._is_pinned = bool(config)
         source = f" (tuned for {choice.neighbour})" if choice.neighbour else ""
         _log.info("%s on %s runs the %s config: %s%s", op, stream.device, choice.origin, choice.config, source)

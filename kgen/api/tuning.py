@@ -11,7 +11,7 @@ from numbers import Real
 
 from kgen.autotune.choice import choose
 from kgen.autotune.local import LocalRunner
-from kgen.autotune.search import Limits, tune
+from kgen.autotune.search import BudgetSpent, Limits, tune
 from kgen.errors import ArgumentError, OutOfMemoryError
 from kgen.ir.op import Op
 from kgen.runtime.device import Device
@@ -40,7 +40,7 @@ class Session:
                 limits = Limits(self.budget, share=self.budget / 2)  # half is kept for the calls to come
                 try:
                     tune(op, self._runners[device], limits)
-                except OutOfMemoryError as error:  # the call itself needs far less
+                except (OutOfMemoryError, BudgetSpent) as error:  # the call needs far less memory, and can fall back
                     warnings.warn(f"kgen: not tuning: {error}", RuntimeWarning, stacklevel=2)
                 self.budget -= time.monotonic() - start
 

@@ -50,7 +50,7 @@ def tune(
     if cluster is not None and runner is not None:
         raise ArgumentError("--cluster and --runner both say where to tune; keep one")
     deadline = time.monotonic() + (math.inf if budget is None else budget)
-    from kgen.autotune.cluster import Cluster
+    from kgen.autotune.cluster import ANY_DRIVER, Cluster
     from kgen.autotune.local import LocalRunner
     from kgen.autotune.remote import RemoteRunner
     from kgen.autotune.search import CANDIDATES
@@ -69,7 +69,9 @@ def tune(
         if not isinstance(site, Cluster):
             sheets = {site.identity: _Sheet(selection, site.target, site.identity, site.driver, retune, deadline)}
         else:
-            sheets = {name: _Sheet(selection, t, name, None, retune, deadline) for name, t in site.targets.items()}
+            sheets = {
+                name: _Sheet(selection, t, name, ANY_DRIVER, retune, deadline) for name, t in site.targets.items()
+            }
         agendas = {identity: sheet.agenda for identity, sheet in sheets.items()}
         run = Run("tuning", sum(len(agenda.waiting) for agenda in agendas.values()))
         if not isinstance(site, Cluster):
@@ -102,7 +104,7 @@ class _Sheet:
     """One device model's record of each problem, and the agenda of those that need a search."""
 
     def __init__(
-        self, selection: Selection, target: Target, identity: str, driver: str | None, retune: bool, deadline: float
+        self, selection: Selection, target: Target, identity: str, driver: str, retune: bool, deadline: float
     ) -> None:
         from kgen.autotune.agenda import Agenda, promise
         from kgen.autotune.choice import choose
@@ -114,7 +116,7 @@ class _Sheet:
             self.records[op] = record_of(entry)
             if choice.winner:
                 self.records[op] |= _winner_record(op, choice.winner) | {"searched": False}
-            if retune or not choice.winner or (driver and Journal(op.text, identity, driver).is_unfinished):
+            if retune or not choice.winner or Journal(op.text, identity, driver).is_unfinished:
                 promises[op] = promise(op, entry.repeat, choice.origin in ("winner", "shipped"))
         self.agenda = Agenda(promises, deadline)
 

@@ -82,6 +82,10 @@ class Fused(Op):
         """The member whose loops it has."""
         return self._host.anchor if isinstance(self._host, Fused) else self._host
 
+    @property
+    def plainer(self) -> Op | None:
+        return self.anchor if self.anchor.flops else None
+
     @cached_property
     def members(self) -> list[Op]:
         return [*members_of(self.first), *members_of(self.second)]

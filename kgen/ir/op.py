@@ -146,6 +146,11 @@ class Op(ABC):
         return self._lowered[lowering or self.lowering_names[0]]
 
     @property
+    def plainer(self) -> Op | None:
+        """The same product with less of an epilogue, whose winner may serve this one too."""
+        return None
+
+    @property
     def flops(self) -> int:
         """Twice the multiplications in the usual lowering's contractions."""
         total = 0

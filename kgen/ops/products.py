@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from kgen.ir.dtype import DType
 from kgen.ir.index import Size, upper
 from kgen.ir.interpret import HostArray
 from kgen.ir.layout import Layout
-from kgen.ir.op import RESULT
+from kgen.ir.op import RESULT, Op
 from kgen.ir.stage import Point, Row, Sweep
 from kgen.ir.tensor import Store, Tensor
 from kgen.ops.checks import FLOATS, require_dtype, require_same_dtype
@@ -82,6 +83,11 @@ class ProductOp(GrantsWishes):
 
 class ForwardProduct(ProductOp):
     """A product with a scale, a bias and an activation, on floats or on bytes."""
+
+    @property
+    def plainer(self) -> Op | None:
+        bare = self if self.is_8_bit else replace(self, bias=None, activation="identity")  # type: ignore[call-arg]
+        return None if bare == self else bare
 
     def __post_init__(self, wish: Wish | None) -> None:
         self.settle("activation", epilogue_text(self.name, self.epilogue.activation))
