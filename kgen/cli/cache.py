@@ -69,7 +69,7 @@ def import_winners(
 ) -> None:
     """Add a file's winners, keeping the faster wherever one is stored. Each is checked before its first use."""
     counts = {"imported": 0, "kept": 0, "refused": 0}
-    for number, record in enumerate(_records(file), 1):
+    for number, record in enumerate(records_in(file), 1):
         try:
             winner = _importable(record)
         except Error as error:
@@ -131,7 +131,7 @@ def _report(counts: dict[str, int], as_json: bool) -> None:
         print("Winners", ", ".join(f"{_OUTCOMES.get(name, name)}: {count}" for name, count in counts.items()))
 
 
-def _records(file: Path) -> list[object]:
+def records_in(file: Path) -> list[object]:
     try:
         with file.open("rb") as stream:
             content = stream.read(_MAX_BUNDLE_BYTES + 1)
@@ -149,7 +149,7 @@ def _records(file: Path) -> list[object]:
 
 def _is_replaceable(file: Path) -> bool:
     try:
-        _records(file)
+        records_in(file)
     except ArgumentError:
         return not file.stat().st_size
     return True

@@ -12,7 +12,7 @@ from typer import Option
 
 from kgen.autotune.choice import Choice, choose
 from kgen.autotune.records import Winner, from_fields
-from kgen.cli.cache import _records
+from kgen.cli.cache import records_in
 from kgen.cli.options import Json, Pinned, TargetOptions
 from kgen.cli.output import note, print_json
 from kgen.cli.plans import plan_record
@@ -112,7 +112,7 @@ def _numbered(ops: Sequence[Op]) -> Iterator[str]:
 
 def _exported(file: Path, target: Target, identity: str | None) -> dict[str, Winner]:
     """The device's winners by problem. A named target takes the file's one device of its architecture."""
-    found = list(map(from_fields, _records(file)))
+    found = list(map(from_fields, records_in(file)))
     devices = sorted({winner.device for winner in found})
     fitting = [d for d in devices if (d == identity if identity else d.endswith(f" / {target.architecture}"))]
     if len(fitting) != 1:
