@@ -102,14 +102,10 @@ def test_a_device_that_allows_one_work_item_gets_the_right_result(device, monkey
 
 
 def test_a_kernel_limit_below_the_devices_falls_back_unless_the_config_is_pinned(device, monkeypatch):
-    class Cramped(cl.Kernel):
-        def get_work_group_info(self, *_):
-            return 1
-
     if not device.is_cpu:
         pytest.skip("a GPU's driver may misreport the limit, which kgen then ignores")
     monkeypatch.setattr(device, "_full_target", replace(device.target, is_cpu=False, max_group_size=256))
-    monkeypatch.setattr(cl, "Kernel", Cramped)
+    monkeypatch.setattr(cl.Kernel, "get_work_group_info", lambda *_: 1)
     a, b = whole(40, 50), whole(50, 60)
     with pytest.warns(RuntimeWarning, match="allows this kernel 1"):
         assert_same(kgen.matmul(a, b, device=device), a @ b)
