@@ -59,6 +59,7 @@ def test_a_plan_refuses_what_would_touch_the_wrong_memory(queue, plan):
         ({"out": (a, 4)}, "out overlaps a"),
         ({"a": whole(8, 16)}, "must be a pyopencl.Buffer"),
         ({"alfa": 1}, "did you mean 'alpha'"),
+        ({"wait_for": cl.enqueue_marker(queue)}, "list of pyopencl events"),
         ({"wait_for": [1]}, "list of pyopencl events"),
     ]:
         with pytest.raises(kgen.Error, match=message):
@@ -95,6 +96,8 @@ def test_a_custom_epilogue_is_tuned_and_keyed_like_a_built_in_one():
         ("x < 0", "can't have"),
         ("max(x)", "can't have"),
         ("x * 1e39", "can't have"),
+        ("x * True", "can't have 'True'"),
+        ("-" * 250 + "x", "at most 64 deep"),
         ("x */", "not an expression"),
         ("x+" * 200 + "x", "at most 256"),
     ],

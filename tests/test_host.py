@@ -15,6 +15,7 @@ from using import ROOT, assert_same, whole
 
 import kgen
 from kgen.autotune.records import Winner, spell_bundle
+from kgen.autotune.winners import winners as stored
 from kgen.cli import main
 from kgen.export.spelling import string
 from kgen.ir.config import Config
@@ -123,7 +124,7 @@ def test_the_manifest_gives_arguments_launches_scratch_and_needs(exported):
         ("bias", "constant", 4),
         ("out", "output", 4),
     ]
-    assert product["extents"] == [{"name": "m", "multiple": 1, "limit": 24, "variable": "extent_m"}]
+    assert product["extents"] == [{"name": "m", "multiple": 1, "limit": 24, "least": 1, "variable": "extent_m"}]
     assert sum(launch["once"] for launch in product["launches"]) == 1 and not nothing["launches"]
     assert all(launch["kernel"] in (folder / launch["file"]).read_text() for launch in product["launches"])
     assert product["scratch_bytes"] >= 2 * 24 * 40 * 4
@@ -155,6 +156,8 @@ def test_generic_gpu_targets_stay_within_their_limits(cli, tmp_path, target):
         (["--constant", "a", "--dynamic", "m"], "can't be constant"),
         (["--dynamic", "q"], "no problem has a size"),
         (["binary a=4x8 b=4x8 function=add", "--dynamic", "a"], "Join the keys"),
+        (["--dynamic", "m%24"], "leaves no size until run time"),
+        (["--dynamic", "m,n"], "two ranges"),
         (["--host", "rust"], "unknown host"),
     ],
 )
@@ -162,6 +165,26 @@ def test_a_bad_export_writes_nothing(cli, tmp_path, arguments, message):
     result = cli("emit", SMALL, "--host", "c", "--target", "cpu", "-o", tmp_path / "new", *arguments)
     assert result.status == 2 and message in result.err
     assert not (tmp_path / "new").exists()
+
+
+def test_a_plan_whose_extent_has_one_value_is_pointed_out(cli):
+    result = cli("emit", SMALL, "matmul m=1 n=8 k=8", "--dynamic", "m", "--target", "cpu")
+    assert result.status == 0 and result.err.count("stays fixed") == 1 and "m=1 " in result.err
+
+
+def test_c_refuses_the_extents_that_the_library_does(tmp_path):
+    emit("batch_norm x=?r<=4x3", "conv x=1x1x?h%2<=10x5 w=1x1x5x3", "--target", "cpu", "-o", tmp_path)
+    header, code = ((tmp_path / name).read_text() for name in ("kgen.h", "kgen.c"))
+    assert "size_r: from 2 to 4" in header and "size_r < 2 ||" in code
+    assert "size_h: from 6 to 10" in header and "size_h < 6 ||" in code
+
+
+def test_a_run_time_extent_keeps_the_winner_of_its_limit(cli):
+    problem = "matmul m=256 n=256 k=256"
+    unlikely = Config({"family": "vector", "width": 4, "rows": 1, "vectors": 1})
+    stored.save(Winner(problem, find_device().identity, unlikely, 1, 2))
+    (record,) = cli("emit", problem, "--dynamic", "m", "--json").data
+    assert record["origin"] == "winner" and "width=4 rows=1 vectors=1" in record["config"]
 
 
 def test_an_export_replaces_only_its_own_files(cli, tmp_path):

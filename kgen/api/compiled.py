@@ -62,8 +62,8 @@ class Compiled:
             raise DTypeError(f"{name}: {unknown('parameter', min(strange), self.parameters)}")
         if missing := [key for key in self.parameters if key not in given and key != "alpha"]:
             raise DTypeError(f"{name}: {missing[0]} is missing; this plan takes {', '.join(self.parameters)}")
-        events = list(wait_for or ())
-        if not all(isinstance(event, Event) for event in events):
+        events = list(wait_for) if isinstance(wait_for, Iterable) else []
+        if not isinstance(wait_for, Iterable | None) or not all(isinstance(event, Event) for event in events):
             raise DTypeError(f"{name}: wait_for must be a list of pyopencl events")
         scalars = {key: _scalar(name, key, given.get(key, 1.0), dtype) for key, dtype in self._scalars.items()}
         extents = self._extent_values(given)

@@ -4,7 +4,8 @@ import hashlib
 import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -77,11 +78,11 @@ def emit(
     target, identity = where.resolve()
     exported = _exported(winners, target, identity) if winners else {}
     given = [op for op, _ in selection.entries(target)]
-    ops, plans, records = with_dynamic(given, dynamic or []), [], list[dict[str, Any]]()
+    ops, plans, records = with_dynamic(given, dynamic or [], note), [], list[dict[str, Any]]()
     for op, literal in zip(ops, given, strict=True):
         try:
             choice = _from_export(op, literal, target, exported) if winners and not config else None
-            choice = choice or choose(op, target, identity, config)
+            choice = choice or _from_cache(op, literal, target, identity, config)
             plans.append(plan := planner(op, target).plan(choice.config))
         except NotLiteralError:
             raise ArgumentError(f"'{op}' can't take that extent at run time; give it as a number") from None
@@ -132,6 +133,16 @@ def _from_export(op: Op, literal: Op, target: Target, exported: Mapping[str, Win
     except ConfigError as error:
         note(f"ignoring an exported winner: {error}")
         return None
+
+
+def _from_cache(op: Op, literal: Op, target: Target, identity: str | None, config: str | None) -> Choice:
+    """A problem that was tuned with numbers keeps its winner under --dynamic."""
+    own = choose(op, target, identity, config)
+    if op is not literal and own.origin not in ("pinned", "winner"):
+        with suppress(ConfigError):
+            if (tuned := choose(literal, target, identity)).origin in ("winner", "shipped"):
+                return replace(tuned, config=planner(op, target).complete(tuned.config))
+    return own
 
 
 def _save(folder: Path, problem: str, source: str) -> Path:

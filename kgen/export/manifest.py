@@ -18,7 +18,7 @@ def describe(routine: Routine, files: Mapping[str, str]) -> dict[str, Any]:
         "problems": [{"problem": plan.problem, "config": str(plan.config)} for plan in routine.plans],
         "tensors": [{"name": name, **describe_port(port)} for name, port in routine.ports.items()],
         "scalars": [{"name": name, "dtype": str(dtype)} for name, dtype in routine.scalars.items()],
-        "extents": [{**extent._asdict(), "variable": extent.variable} for extent in routine.extents],
+        "extents": [{**e._asdict(), "least": routine.least[e.name], "variable": e.variable} for e in routine.extents],
         "scratch_bytes": scratch_bytes(routine),
         "buffers": [{"name": n, "bytes": size, "packed": n in routine.packed} for n, size in routine.memory.items()],
         "needs": needs_of(routine)._asdict(),

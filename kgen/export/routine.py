@@ -1,12 +1,13 @@
 """What one exported C function does: the caller's tensors and numbers, its own memory, and its launches."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
-from kgen.errors import ArgumentError
+from kgen.errors import ArgumentError, Error
 from kgen.ir.dtype import DType
 from kgen.ir.extents import Extent, extents_of
 from kgen.ir.index import upper
@@ -63,6 +64,7 @@ class Routine:
     memory: Mapping[str, int]  # the bytes in each buffer of its own
     steps: Sequence[Step]
     extents: Sequence[Extent] = ()
+    least: Mapping[str, int] = field(default_factory=dict)  # each extent's smallest size, by its name
 
     def __post_init__(self) -> None:
         require_identifier("name", self.name)
@@ -113,7 +115,23 @@ def routine_of(name: str, op: Op, plan: Plan, constants: Collection[str] = ()) -
             ports[key] = Port(tensor, "constant" if key in constants else "input")
     memory = {tensor.name: upper(tensor.bytes) for tensor in plan.scratch}
     places = {key: Place(key) for key in (*ports, *memory)}
-    return Routine(name, [plan], ports, memory, [Step(plan, each, places) for each in plan.launches], extents_of(op))
+    steps, extents = [Step(plan, each, places) for each in plan.launches], extents_of(op)
+    return Routine(name, [plan], ports, memory, steps, extents, {extent.name: _least(op, extent) for extent in extents})
+
+
+def _least(op: Op, extent: Extent) -> int:
+    """The smallest size that the op accepts while the other extents are at their limits."""
+    limits = {name: variable.high for name, variable in op.runtime_extents.items()}
+
+    def is_accepted(size: int) -> bool:
+        try:
+            op.bind(limits | {extent.variable: size // extent.multiple})
+        except Error:
+            return False
+        return True
+
+    sizes = range(extent.multiple, extent.limit + 1, extent.multiple)
+    return extent.multiple * (1 + bisect_left(sizes, True, key=is_accepted))
 
 
 def require_identifier(what: str, name: object) -> None:

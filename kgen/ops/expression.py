@@ -16,6 +16,7 @@ from kgen.ir.value import Const, Value, apply, where
 from kgen.ops.activation import ACTIVATIONS
 
 _MAX_LENGTH = 256
+_MAX_DEPTH = 64  # the code generator recurses through the expression
 _PRIMITIVES = ("abs", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf", "sin", "cos")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -77,8 +78,14 @@ def parse_expression(text: str) -> Expression:
         expression = Expression(ast.parse(text.strip(), mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise ArgumentError(f"the activation {text!r} is not an expression; write one such as x*sigmoid(2*x)") from None
+    if _depth(expression.tree) > _MAX_DEPTH:
+        raise ArgumentError(f"an activation's operations may be nested at most {_MAX_DEPTH} deep; simplify it")
     expression.reference(np.zeros(1))
     return expression if len(expression.text) <= _MAX_LENGTH else parse_expression(expression.text)
+
+
+def _depth(node: ast.AST) -> int:
+    return max((1 + _depth(child) for child in ast.iter_child_nodes(node) if isinstance(child, ast.expr)), default=0)
 
 
 def _evaluated(tree: ast.expr, x: Any, number: Callable[[float], Any], functions: Mapping[str, Any]) -> Any:
@@ -86,6 +93,8 @@ def _evaluated(tree: ast.expr, x: Any, number: Callable[[float], Any], functions
         match node:
             case ast.Name("x"):
                 return x
+            case ast.Constant(bool()):
+                pass  # a problem's text is in lower case, so it couldn't be read back
             case ast.Constant(int() | float() as given) if abs(given) <= float(np.finfo(np.float32).max):
                 return number(float(np.float32(given)))
             case ast.UnaryOp(kind, operand) if type(kind) in _OPERATORS:
