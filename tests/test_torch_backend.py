@@ -2,8 +2,11 @@
 
 import copy
 import io
+import pickle
+import signal
 import tomllib
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -16,6 +19,7 @@ import kgen
 import kgen.torch
 from kgen.runtime import executable
 from kgen.runtime.array import Array
+from kgen.torch import optimizers as updates
 
 # ruff: noqa: F811
 
@@ -195,7 +199,6 @@ def test_a_train_step_stays_on_the_device_and_pytorch_never_sees_stale_weights(m
     both()
     assert sorted(moved[0]) == [labels.nbytes, x.nbytes] and sum(moved[1]) < model[0].weight.numel() * 4
     with torch.no_grad():
-        assert not torch.as_tensor(model[0].weight, dtype=torch.float64).isfinite().any()
         assert_close(compiled(model[0])(x), eager[0](x))
     both()
     kgen.torch.sync()
@@ -212,6 +215,57 @@ def test_a_train_step_stays_on_the_device_and_pytorch_never_sees_stale_weights(m
     with pytest.raises(IndexError):
         step(x, labels + 5)
     assert_close(model[0].weight, eager[0].weight)
+
+
+class Doubled(torch.autograd.Function):
+    forward = backward = staticmethod(lambda _, x: 2 * x)
+
+
+@pytest.mark.filterwarnings("ignore:To copy construct", "ignore:.*torch.jit", "ignore:torch.asarray")
+def test_every_reader_gets_a_train_steps_latest_weights(monkeypatch):
+    model, x = nn.Linear(2, 2), torch.ones(1, 2)
+    weight, expected = model.weight, model.weight.detach().clone()
+    groups = [{"params": [parameter]} for parameter in (model.bias, weight)]
+    step = kgen.torch.train_step(lambda x: model(x).sum(), torch.optim.SGD(groups, 1))
+
+    for read in (
+        torch.tensor,
+        torch.Tensor,
+        x.new_tensor,
+        lambda w: torch.func.grad(lambda y: (y * w).sum())(torch.ones(2, 2)),
+        lambda w: torch.as_tensor(w, dtype=torch.float64),
+        lambda w: torch.asarray(w, copy=True),
+        lambda w: np.asarray(w.detach().clone()),
+        lambda w: pickle.loads(pickle.dumps(w)),
+    ):
+        step(x)
+        assert weight.is_leaf and weight.grad is None and type(weight) is not nn.Parameter
+        assert_close(torch.as_tensor(read(weight)).float(), expected.sub_(1))
+    step(x)
+    with pytest.raises(RuntimeError, match="incompatible tensor type"):
+        torch.empty(2, 2).data = weight
+    with pytest.raises(kgen.ArgumentError, match="sync"):
+        torch.jit.trace(model, x)
+    twin = copy.deepcopy(model)
+    assert type(twin.weight) is nn.Parameter and torch.allclose(twin.weight, expected.sub_(1))
+    for use in (Doubled.apply, lambda w: 2 * torch.as_tensor(w, dtype=torch.float64)):
+        step(x)
+        use(weight).sum().backward()
+        assert (weight.grad == 2).all() and torch.allclose(weight, expected.sub_(1))
+        weight.grad = None
+    state = updates.Updater._state
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(updates.Updater, "_state", lambda *given: signal.raise_signal(signal.SIGINT) or state(*given))
+        step(x)
+    assert_close(weight, expected.sub_(1))
+    with torch.autocast("cpu"), torch.no_grad():
+        model(x)  # the cache of casts now refers to the weights
+        with torch.autocast("cpu", enabled=False):
+            step(x)
+    assert_close(weight, expected.sub_(1))
+    scripted = torch.jit.script(model)
+    step(x)
+    assert_close(scripted(x), model(x))
 
 
 def test_train_step_refuses_what_it_cannot_follow():

@@ -91,3 +91,12 @@ def test_pieces_of_rms_norm_around_a_change_in_place_are_left_apart(launched):
 def test_half_precision():
     inputs = leaf(4, 8, dtype=torch.bfloat16), leaf(3, 8, dtype=torch.bfloat16)
     assert_like_eager(lambda x, w: (F.linear(x, w).softmax(-1).float(),), *inputs, tolerance=2**-6)
+
+
+def test_single_numbers_take_the_tensors_type_and_index_fill_counts_from_the_end():
+    def function(small, whole, half, tenth, index):
+        beside_bytes = small > -1, whole == small, small.maximum(whole), torch.where(small > 3, small, whole)
+        return *beside_bytes, half == tenth, half.index_fill(0, index, 2)
+
+    small, half = torch.tensor([3, 200], dtype=torch.uint8), torch.tensor([0.1, 1]).half()
+    assert_like_eager(function, small, torch.tensor(259), half, torch.tensor(0.1), torch.tensor([-1]))

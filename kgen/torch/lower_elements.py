@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from kgen.runtime.array import Array
@@ -40,10 +41,28 @@ def _arithmetic(name: str, of_truths: str, a: Any, b: Any, alpha: float = 1) -> 
     return _call(name, a, b)
 
 
+def _promoted(a: Any, b: Any) -> tuple[Any, Any]:
+    """Beside a tensor with axes, PyTorch narrows one without to its type, if both or neither are floats."""
+
+    def narrowed(x: Any, other: Any) -> Any:
+        if not (isinstance(x, Array) and isinstance(other, Array)) or x.ndim or not other.ndim or _truths(other):
+            return x
+        return cast(x, other.dtype) if x.tensor.dtype.is_float == other.tensor.dtype.is_float else x
+
+    return narrowed(a, b), narrowed(b, a)
+
+
+def _compared(name: str, a: Array, b: Any) -> Any:
+    """PyTorch wraps a whole number into the tensor's type, so -1 is 255 beside bytes."""
+    if type(b) is int and a.dtype.kind in "iu":
+        b = int(np.int64(b).astype(a.dtype))
+    return _call(name, *_promoted(a, b))
+
+
 for _name in _SAME_NAMES.split():
     lowers(_name, when=lambda x: not _truths(x))(partial(_call, _name))
 for _short, _name in _COMPARISONS.items():
-    lowers(f"{_short}.Tensor {_short}.Scalar")(partial(_call, _name))
+    lowers(f"{_short}.Tensor {_short}.Scalar")(partial(_compared, _name))
 
 lowers("neg")(partial(_call, "negative"))
 lowers("trunc")(truncated)
@@ -55,8 +74,8 @@ lowers("leaky_relu")(lambda x, slope: lib.where(lib.greater(x, 0), x, lib.multip
 lowers("add.Tensor add.Scalar")(partial(_arithmetic, "add", "logical_or"))
 lowers("sub.Tensor sub.Scalar")(partial(_arithmetic, "subtract", "not_equal"))
 lowers("mul.Tensor mul.Scalar")(partial(_arithmetic, "multiply", "logical_and"))
-lowers("maximum")(partial(_arithmetic, "maximum", "logical_or"))
-lowers("minimum")(partial(_arithmetic, "minimum", "logical_and"))
+lowers("maximum")(lambda a, b: _arithmetic("maximum", "logical_or", *_promoted(a, b)))
+lowers("minimum")(lambda a, b: _arithmetic("minimum", "logical_and", *_promoted(a, b)))
 lowers("div.Tensor div.Scalar")(partial(_call, "divide"))
 lowers("pow.Tensor_Tensor pow.Scalar", floats)(partial(_call, "power"))
 lowers("logical_and")(partial(_call, "logical_and"))
@@ -69,7 +88,7 @@ lowers("bitwise_xor.Tensor bitwise_xor.Scalar", _truths)(partial(_call, "not_equ
 lowers("bitwise_not")(lambda x: lib.equal(x, 0) if _truths(x) else lib.subtract(-1, x))
 lowers("isnan")(lambda x: lib.not_equal(x, x))
 lowers("isinf")(lambda x: lib.equal(lib.abs(cast(x, "f32")), math.inf))
-lowers("where.self")(lambda condition, a, b: lib.where(cast(condition, bool), a, b))
+lowers("where.self")(lambda condition, a, b: lib.where(cast(condition, bool), *_promoted(a, b)))
 
 
 @lowers("threshold_backward", floats)

@@ -1,20 +1,22 @@
 """Tensors' copies on a device, which outlast a call."""
 
+import copy
 import math
 import weakref
 from collections.abc import Iterable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch._dynamo.callback import callback_handler
 from torch.utils._python_dispatch import _disable_current_modes
+from torch.utils._pytree import tree_map_only
 
+from kgen.errors import ArgumentError
 from kgen.runtime.array import Array
 from kgen.runtime.stream import Stream
+from kgen.torch.interrupts import uninterrupted
 from kgen.torch.transfer import download_any, upload
-
-_BLANKED = "blanked"
 
 
 class _Mirror(NamedTuple):
@@ -66,7 +68,11 @@ class Frozen(Mirrors):
 
 
 class Residents(Mirrors):
-    """The device's copy is right. The host's tensor is watched, and brought up to date when anything uses it."""
+    """The device's copy is right. The host's tensor is watched, and brought up to date when anything uses it.
+
+    A watched tensor has traded insides with a stand-in, which is its mirror's stamp. So even the readers that skip
+    `__torch_function__`, such as `torch.tensor(weight)`, can't reach the old contents.
+    """
 
     def array(self, tensor: torch.Tensor, stream: Stream) -> Array:
         if (mirror := self._known.get(id(tensor))) and mirror.array.stream is stream:
@@ -77,32 +83,59 @@ class Residents(Mirrors):
     def put(self, tensor: torch.Tensor, array: Array) -> None:
         self._remember(tensor, array, getattr(self._known.get(id(tensor)), "stamp", None))
 
+    def stand_in(self, tensor: torch.Tensor) -> Any:
+        return self._known[id(tensor)].stamp
+
     def release(self, tensor: torch.Tensor) -> None:
-        _unwatch(tensor)
         if mirror := self._known.get(id(tensor)):
-            with _disable_current_modes():  # a compiler may be tracing
-                tensor.detach().copy_(download_any(mirror.array))
-            del self._known[id(tensor)]
+            if torch._C._get_tracing_state():
+                raise ArgumentError("train_step: the weights are on the device; call kgen.torch.sync() before tracing")
+            with _disable_current_modes(), torch._C._DisableFuncTorch():  # a compiler or a transform may be at work
+                contents = download_any(mirror.array)
+                with uninterrupted():
+                    self._unwatch(tensor)
+                    tensor.detach().copy_(contents)
+                    del self._known[id(tensor)]
+
+    def _unwatch(self, tensor: torch.Tensor) -> None:
+        if isinstance(tensor, _Watched):
+            torch._C._swap_tensor_impl(tensor, self.stand_in(tensor))
+            tensor.__class__ = type(tensor).__bases__[0]
 
     def _tensors(self) -> list[torch.Tensor]:
         return [tensor for mirror in list(self._known.values()) if (tensor := mirror.tensor()) is not None]
 
+    @uninterrupted()
     def unwatch(self) -> None:
         for tensor in self._tensors():
-            _unwatch(tensor)
+            self._unwatch(tensor)
 
+    @uninterrupted()
     def watch(self) -> None:
-        """The few readers that get past the watch, such as `torch.tensor(weight)`, find NaN and not old weights."""
         for tensor in self._tensors():
-            if _has_back_door(tensor):
+            if not isinstance(tensor, _Watched) and not self._hide(tensor):
                 self.release(tensor)
-                continue
-            if self._known[id(tensor)].stamp is None and tensor.is_floating_point():
-                tensor.detach().fill_(math.nan)
-                self._remember(tensor, self._known[id(tensor)].array, _BLANKED)
-            tensor.__class__ = _watched(type(tensor))
         if self.release_watched not in callback_handler.start_callbacks:  # Dynamo can't trace a watched tensor
             callback_handler.register_start_callback(self.release_watched)
+
+    def _hide(self, tensor: torch.Tensor) -> bool:
+        """False if something else can reach the tensor's contents."""
+        is_new = self.stand_in(tensor) is None
+        is_held = is_new and cast(Any, tensor)._use_count() > 1  # by TorchScript or a graph of gradients
+        if is_held or _has_back_door(tensor, stand_ins=not is_new):
+            return False
+        if is_new:
+            with torch.inference_mode(False), torch.enable_grad():
+                stand_in = _StandFor.apply(tensor)  # type: ignore[no-untyped-call]
+            self._remember(tensor, self._known[id(tensor)].array, stand_in)
+            if tensor.is_floating_point():
+                tensor.detach().fill_(math.nan)  # a raw pointer must not find plausible weights
+        try:
+            torch._C._swap_tensor_impl(tensor, self.stand_in(tensor))
+        except RuntimeError:  # C++ has a weak reference, as in autocast's cache
+            return False
+        tensor.__class__ = _watched(type(tensor))
+        return True
 
     def release_all(self) -> None:
         for tensor in self._tensors():
@@ -117,37 +150,68 @@ class Residents(Mirrors):
 frozen, residents = Frozen(), Residents()
 
 
-def _has_back_door(tensor: torch.Tensor) -> bool:
+def _has_back_door(tensor: torch.Tensor, stand_ins: int) -> bool:
     """Whether its memory can be reached without it: through a view, NumPy, a file or another process."""
     storage = tensor.untyped_storage()
-    is_shared = torch._C._storage_Use_Count(storage._cdata) > 2 or storage.is_shared()  # the tensor and `storage`
+    others = torch._C._storage_Use_Count(storage._cdata) - stand_ins - 2  # the tensor and `storage`
+    is_shared = others > 0 or storage.is_shared()
     return is_shared or not storage.resizable() or type(tensor) not in (torch.Tensor, torch.nn.Parameter)
 
 
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "requires_grad", "grad", "is_leaf")
-_HARMLESS = {torch.Tensor.size, torch.Tensor.dim, torch.Tensor.numel, torch.Tensor.__hash__} | {
+_HARMLESS = {torch.Tensor.size, torch.Tensor.dim, torch.Tensor.numel} | {
     getattr(torch.Tensor, name).__get__ for name in _PROPERTIES
 }
 
 
+def _brought_back(given: Any) -> Any:
+    if (tensor := given.owner() if isinstance(given, _StandIn) else given) is None:
+        raise ArgumentError("train_step: this weight was deleted while on the device; call kgen.torch.sync() first")
+    residents.release(tensor)
+    return tensor
+
+
+def _on_host(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    args, kwargs = tree_map_only((_Watched, _StandIn), _brought_back, (args, kwargs or {}))
+    return function(*args, **kwargs)
+
+
+class _StandIn(torch.Tensor):
+    owner: "weakref.ref[torch.Tensor]"
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+    __torch_dispatch__: Any = classmethod(_on_host)
+
+
+class _StandFor(torch.autograd.Function):
+    """Makes a stand-in, whose gradient goes on to the tensor."""
+
+    @staticmethod
+    def forward(_: Any, tensor: torch.Tensor) -> Any:
+        apart = torch.device("meta")  # `other.data = tensor` can't be watched, and PyTorch refuses it across backends
+        stand_in = torch.Tensor._make_subclass(_StandIn, tensor.detach(), device_for_backend_keys=apart)
+        stand_in.owner = weakref.ref(tensor)
+        return stand_in
+
+    @staticmethod
+    def backward(_: Any, *gradients: Any) -> Any:
+        return gradients
+
+
 class _Watched:
+    __torch_dispatch__: Any = classmethod(_on_host)
+
     @classmethod
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function in _HARMLESS:
-            with torch._C.DisableTorchFunctionSubclass():
-                return function(*args, **kwargs or {})
-        for given in torch.utils._pytree.tree_leaves((args, kwargs)):
-            if isinstance(given, _Watched):
-                residents.release(given)  # type: ignore[arg-type]
-        return function(*args, **kwargs or {})
+            return function(residents.stand_in(args[0]), *args[1:], **kwargs or {})
+        return _on_host(cls, function, types, args, kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.deepcopy(_brought_back(self), memo)
 
 
 @cache
 def _watched(kind: type) -> type:
-    return type(kind.__name__, (kind, _Watched), {"__torch_function__": vars(_Watched)["__torch_function__"]})
-
-
-def _unwatch(tensor: torch.Tensor) -> None:
-    if isinstance(tensor, _Watched):
-        tensor.__class__ = type(tensor).__bases__[0]
+    names = ("__torch_function__", "__torch_dispatch__", "__deepcopy__")
+    return type(kind.__name__, (kind, _Watched), {name: vars(_Watched)[name] for name in names})

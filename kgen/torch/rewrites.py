@@ -20,6 +20,7 @@ def decompositions() -> dict[Any, Any]:
     extra = [aten.native_group_norm, aten.elu, aten.upsample_bilinear2d, aten.linalg_vector_norm]
     known = {**core_aten_decompositions(), **get_decompositions(extra)}
     known |= {aten.native_dropout.default: _dropout, aten.rand_like.default: _rand_like}
+    known |= dict.fromkeys((aten.index_fill.int_Scalar, aten.index_fill.int_Tensor), _index_fill)
     return {op: function for op, function in known.items() if op not in TABLE}
 
 
@@ -27,6 +28,12 @@ def _rand_like(x: torch.Tensor, dtype: torch.dtype | None = None, **placement: A
     if (dtype or x.dtype) != torch.float32 or placement.get("device") or not x.is_contiguous():
         return NotImplemented
     return torch.rand(x.shape, dtype=torch.float32, device=x.device)
+
+
+def _index_fill(x: torch.Tensor, axis: int, index: torch.Tensor, value: Any) -> Any:
+    """PyTorch's decomposition is an `index_copy`, which takes no negative indices."""
+    extent = x.shape[axis] if x.ndim else 1
+    return torch._refs.index_fill(x, axis, torch.where(index < 0, index + extent, index), value)
 
 
 def _dropout(x: torch.Tensor, p: float, training: bool | None) -> Any:

@@ -10,6 +10,7 @@ from torch.fx import GraphModule
 from kgen.errors import ArgumentError
 from kgen.runtime.array import Array
 from kgen.torch.compiler import compile_graph, read_options
+from kgen.torch.interrupts import uninterrupted
 from kgen.torch.mirrors import residents
 from kgen.torch.optimizers import Updater, require_supported
 from kgen.torch.table import example_of, fits_device, outputs_of
@@ -36,10 +37,14 @@ def train_step(loss: Callable[..., Any], optimizer: torch.optim.Optimizer, **opt
                 result = compiled(*args, **kwargs)
             if not found:
                 raise ArgumentError("train_step: the loss was not compiled; call it outside code that disables Dynamo")
-            update(found)
+            with uninterrupted():
+                update(found)
+                residents.watch()
             return result
-        finally:
+        except BaseException:
             residents.watch()
+            raise
+        finally:
             _gradients.reset(token)
 
     return step
