@@ -232,6 +232,7 @@ def test_every_reader_gets_a_train_steps_latest_weights(monkeypatch):
         torch.tensor,
         torch.Tensor,
         x.new_tensor,
+        lambda w: torch.from_dlpack(torch.utils.dlpack.to_dlpack(w)).clone(),
         lambda w: torch.func.grad(lambda y: (y * w).sum())(torch.ones(2, 2)),
         lambda w: torch.as_tensor(w, dtype=torch.float64),
         lambda w: torch.asarray(w, copy=True),
@@ -246,6 +247,7 @@ def test_every_reader_gets_a_train_steps_latest_weights(monkeypatch):
         torch.empty(2, 2).data = weight
     with pytest.raises(kgen.ArgumentError, match="sync"):
         torch.jit.trace(model, x)
+    assert torch.as_tensor(weight) is weight
     twin = copy.deepcopy(model)
     assert type(twin.weight) is nn.Parameter and torch.allclose(twin.weight, expected.sub_(1))
     for use in (Doubled.apply, lambda w: 2 * torch.as_tensor(w, dtype=torch.float64)):
@@ -263,6 +265,9 @@ def test_every_reader_gets_a_train_steps_latest_weights(monkeypatch):
         with torch.autocast("cpu", enabled=False):
             step(x)
     assert_close(weight, expected.sub_(1))
+    step(x)
+    torch.jit.save(torch.jit.script(model), file := io.BytesIO())
+    assert_close(torch.jit.load(io.BytesIO(file.getvalue())).weight, expected.sub_(1))
     scripted = torch.jit.script(model)
     step(x)
     assert_close(scripted(x), model(x))

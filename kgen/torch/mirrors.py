@@ -23,6 +23,7 @@ class _Mirror(NamedTuple):
     tensor: "weakref.ref[torch.Tensor]"
     array: Array
     stamp: Any
+    is_fetched: bool = False  # the host's contents are the right ones again
 
 
 class Mirrors:
@@ -86,16 +87,22 @@ class Residents(Mirrors):
     def stand_in(self, tensor: torch.Tensor) -> Any:
         return self._known[id(tensor)].stamp
 
+    def fetch(self, tensor: torch.Tensor) -> None:
+        """Bring the contents back, but leave the tensor's insides where they are."""
+        if (mirror := self._known.get(id(tensor))) and not mirror.is_fetched:
+            own = mirror.stamp if isinstance(tensor, _Watched) else tensor
+            with _disable_current_modes(), torch._C._DisableFuncTorch():  # a compiler or a transform may be at work
+                own.detach().copy_(download_any(mirror.array))
+            self._known[id(tensor)] = mirror._replace(is_fetched=True)
+
     def release(self, tensor: torch.Tensor) -> None:
-        if mirror := self._known.get(id(tensor)):
+        if id(tensor) in self._known:
             if torch._C._get_tracing_state():
                 raise ArgumentError("train_step: the weights are on the device; call kgen.torch.sync() before tracing")
-            with _disable_current_modes(), torch._C._DisableFuncTorch():  # a compiler or a transform may be at work
-                contents = download_any(mirror.array)
-                with uninterrupted():
-                    self._unwatch(tensor)
-                    tensor.detach().copy_(contents)
-                    del self._known[id(tensor)]
+            with uninterrupted():
+                self.fetch(tensor)
+                self._unwatch(tensor)
+                del self._known[id(tensor)]
 
     def _unwatch(self, tensor: torch.Tensor) -> None:
         if isinstance(tensor, _Watched):
@@ -108,7 +115,7 @@ class Residents(Mirrors):
     @uninterrupted()
     def unwatch(self) -> None:
         for tensor in self._tensors():
-            self._unwatch(tensor)
+            (self.release if self._known[id(tensor)].is_fetched else self._unwatch)(tensor)
 
     @uninterrupted()
     def watch(self) -> None:
@@ -172,6 +179,9 @@ def _brought_back(given: Any) -> Any:
 
 
 def _on_host(cls: type, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    if function is torch.ops.prim.device.default:  # C++ may go on to return the tensor, so it must stay the same one
+        residents.fetch(args[0])
+        return torch.device("cpu")
     args, kwargs = tree_map_only((_Watched, _StandIn), _brought_back, (args, kwargs or {}))
     return function(*args, **kwargs)
 
@@ -183,12 +193,17 @@ class _StandIn(torch.Tensor):
 
 
 class _StandFor(torch.autograd.Function):
-    """Makes a stand-in, whose gradient goes on to the tensor."""
+    """Makes a stand-in, whose gradient goes on to the tensor.
+
+    It shares the tensor's memory. C++ code asks for the device before it reads that, which brings the contents back.
+    """
 
     @staticmethod
     def forward(_: Any, tensor: torch.Tensor) -> Any:
         apart = torch.device("meta")  # `other.data = tensor` can't be watched, and PyTorch refuses it across backends
-        stand_in = torch.Tensor._make_subclass(_StandIn, tensor.detach(), device_for_backend_keys=apart)
+        stand_in = torch.Tensor._make_subclass(
+            _StandIn, tensor.detach(), dispatch_device=True, device_for_backend_keys=apart
+        )
         stand_in.owner = weakref.ref(tensor)
         return stand_in
 
