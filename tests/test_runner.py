@@ -46,7 +46,7 @@ def test_devices_tune_verify_and_emit_work_through_a_runner(request, program, tm
     assert {key: described.data[0][key] for key in same} == {key: here[key] for key in same}
 
     (record,) = kgen("tune", TINY, "--runner", program, "--candidates", 2, "--json").data["problems"]
-    assert len(record["history"]) == 2 and all(record["history"])
+    assert [candidate["seconds"] > 0 for candidate in record["candidates"]] == [True, True]
     (file := tmp_path / "board.json").write_text(described.out)
     (emitted,) = kgen("emit", TINY, "--target", file, "--json").data
     assert (emitted["origin"], emitted["config"]) == ("winner", record["config"])
