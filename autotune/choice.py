@@ -51,11 +51,11 @@ def choose(op: Op, target: Target, device: str | None = None, pins: Pins = None)
             config = plans.adapted(near.config)
             if plans.rank(config) < _LIKELY_TILES and _has_modest_scratch(plans, config):
                 return Choice(config, "nearest", neighbour=near.problem)
-    if op.plainer and (theirs := choose(op.plainer, target, device)).origin != "default":
+    if (plainer := op.plainer) and (theirs := choose(plainer, target, device)).origin != "default":
         with suppress(ConfigError):
             config = plans.complete(theirs.config)
             if (theirs.winner is None or theirs.winner.checked) and _has_modest_scratch(plans, config):
-                return Choice(config, "nearest", neighbour=theirs.neighbour or op.plainer.text)
+                return Choice(config, "nearest", neighbour=theirs.neighbour or plainer.text)
     return Choice(plans.complete(), "default")
 
 

@@ -12,6 +12,7 @@ from kgen.ir.layout import Layout
 from kgen.ir.value import Const, Load, Value
 
 ALIGNMENT = 16  # bytes, the widest vector access that needs an aligned address
+LINE_BYTES = 64  # of a CPU's cache
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from kgen.ir.access import LANE, atoms, looks_up
 from kgen.ir.index import Index, Var, upper
-from kgen.ir.tensor import Store, Tensor
+from kgen.ir.tensor import LINE_BYTES, Store, Tensor
 from kgen.ir.value import Load, Value, nodes
 from kgen.schedules.sweep_walk import Walk
 
-LINE_BYTES = 64
 _SMALL_BYTES = 256 << 10  # a tensor that stays in a core's own cache
 
 

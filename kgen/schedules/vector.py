@@ -11,7 +11,7 @@ from kgen.codegen.module import Module
 from kgen.ir.access import looks_up
 from kgen.ir.config import Settings
 from kgen.ir.index import Index, Size, as_size, ceil_div, maximum, minimum, unflatten, upper, variable
-from kgen.ir.tensor import Tensor
+from kgen.ir.tensor import LINE_BYTES, Tensor
 from kgen.schedules.contraction import ContractionFamily, useful_splits
 from kgen.schedules.family import Space, power_at_least, powers_of_two, require
 from kgen.schedules.product import Operand, Product
@@ -19,7 +19,6 @@ from kgen.schedules.product import Operand, Product
 # Private arrays live on a worker thread's stack, and no driver query tells its size.
 _CPU_PRIVATE_BYTES = 1000 * 1024
 _GPU_PRIVATE_BYTES = 16 * 1024
-_LINE_BYTES = 64
 _MAX_PREFETCHES = 64  # per register tile; more would only queue up
 _COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
 
@@ -177,7 +176,7 @@ class Blocking:
         load = operand.load
         if load is None or any(looks_up(load.offset, name) for name in load.variables):
             return
-        per_line = _LINE_BYTES // load.stored.size
+        per_line = LINE_BYTES // load.stored.size
         inner, outer = (self.tile_k, rows) if operand.runs_along_k else (rows, self.tile_k)
         across = -(-inner // per_line)
         share = -(-across * outer // tiles)

@@ -12,14 +12,13 @@ from torch.utils._pytree import tree_map_only
 from kgen.ir.dtype import DType
 from kgen.ir.interpret import HostArray
 from kgen.ir.layout import Layout
-from kgen.ir.tensor import ALIGNMENT, Tensor
+from kgen.ir.tensor import ALIGNMENT, LINE_BYTES, Tensor
 from kgen.runtime import host
 from kgen.runtime.array import Array
 from kgen.runtime.stream import Stream
 from kgen.torch.library import DTYPES, empty, lib
 
 _SMALL_BYTES = 2**16  # up to here, waiting for a download costs more than the copy
-_CACHE_LINE = 64
 
 
 def _torch_type(dtype: DType) -> Any:
@@ -48,7 +47,7 @@ def upload(tensor: torch.Tensor, stream: Stream, borrow: bool = False) -> Array:
     if int((form := _described(tensor)).layout.span) > tensor.numel():
         form = _described(tensor := tensor.contiguous())
     span = _bytes_of(tensor, form.bytes)
-    if borrow and stream.device.is_cpu and tensor.data_ptr() % _CACHE_LINE == 0:
+    if borrow and stream.device.is_cpu and tensor.data_ptr() % LINE_BYTES == 0:
         return Array.over_host(stream, form, span, writable=False)
     return Array.uploaded(stream, form, span)
 
